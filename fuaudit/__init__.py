@@ -1,0 +1,24 @@
+"""Tells a model owner whether federated unlearning worked, and what it gave away."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fuaudit.errors import InputError
+
+if TYPE_CHECKING:
+    from fuaudit.api.attack import attack
+    from fuaudit.api.catalog import catalog as list
+    from fuaudit.api.demo import demo
+    from fuaudit.api.train import train
+    from fuaudit.api.unlearn import unlearn
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "attack", "demo", "list", "train", "unlearn"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `--help` does not wait for torch.
+    if name not in __all__:
+        raise AttributeError(f"module 'fuaudit' has no attribute {name!r}")
+    function = "catalog" if name == "list" else name
+    return getattr(import_module(f"fuaudit.api.{function}"), function)

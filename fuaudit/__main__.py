@@ -1,0 +1,3 @@
+from fuaudit.cli.app import main
+
+main()

@@ -1,0 +1,65 @@
+"""`fuaudit list`."""
+
+from typing import Any
+
+from fuaudit.attacks import ATTACKS, choose_attacks
+from fuaudit.data.bundled import SAMPLES
+from fuaudit.models.builtin import MODELS
+from fuaudit.schema import Result
+from fuaudit.unlearners import UNLEARNERS
+
+
+class Entry(Result):
+    name: str
+    summary: str
+
+
+class UnlearnerEntry(Entry):
+    actor: str
+    needs: list[str]
+    scopes: list[str]
+    settings: dict[str, Any]
+
+
+class AttackEntry(Entry):
+    question: str
+    access: str
+    default: bool
+
+
+class Catalog(Result):
+    unlearners: list[UnlearnerEntry]
+    attacks: list[AttackEntry]
+    defenses: list[Entry]
+    models: list[Entry]
+    datasets: list[Entry]
+
+
+def catalog() -> Catalog:
+    """The unlearners, attacks, defenses, models and data sets on offer."""
+    return Catalog(
+        unlearners=[
+            UnlearnerEntry(
+                name=name,
+                summary=method.summary,
+                actor=method.actor,
+                needs=sorted(method.needs),
+                scopes=sorted(method.scopes),
+                settings=method().model_dump(by_alias=True),
+            )
+            for name, method in UNLEARNERS.items()
+        ],
+        attacks=[
+            AttackEntry(
+                name=name,
+                summary=attack.summary,
+                question=attack.question,
+                access=attack.access,
+                default=attack in choose_attacks(None),
+            )
+            for name, attack in ATTACKS.items()
+        ],
+        defenses=[],
+        models=[Entry(name=name, summary=model.summary) for name, model in MODELS.items()],
+        datasets=[Entry(name=name, summary=sample.summary) for name, sample in SAMPLES.items()],
+    )

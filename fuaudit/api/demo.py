@@ -1,0 +1,41 @@
+"""`fuaudit demo`."""
+
+from pathlib import Path
+
+from fuaudit.api.attack import attack
+from fuaudit.api.unlearn import UnlearnResult, unlearn
+from fuaudit.audit.result import AuditResult
+from fuaudit.errors import InputError
+from fuaudit.federated.ledger import Ledger
+from fuaudit.federated.run import AFTER, holds_run, read_manifest
+from fuaudit.files import PathLike, sha256, write_whole
+from fuaudit.schema import Result
+
+METHOD, REQUEST = "federaser", "client:0"
+
+
+class DemoResult(Result):
+    unlearned: UnlearnResult
+    audit: AuditResult
+    saved: Path
+
+
+def demo(
+    *, dir: PathLike = ".", seed: int = 0, device: str = "auto", force: bool = False
+) -> DemoResult:
+    """Train on the bundled MNIST, remove a client with FedEraser, audit, and save the result."""
+    folder = Path(dir)
+    if holds_run(folder):
+        if read_manifest(folder).data.source != "mnist":
+            raise InputError(f"{folder}: holds a run of your own. Give the demo another --dir.")
+        # The demo may repeat itself, but replaces nothing else.
+        made = (folder / AFTER).exists() and Ledger(folder).entries().get(sha256(folder / AFTER))
+        force |= bool(made and (made.method, made.terms) == (METHOD, [REQUEST]))
+    unlearned = unlearn(
+        METHOD, forget=REQUEST, data="mnist", dir=folder, seed=seed, device=device, force=force
+    )
+    saved = folder / "result.json"
+    saved.unlink(missing_ok=True)
+    result = attack(unlearned.before, unlearned.after, seed=seed, device=device)
+    write_whole(saved, result.to_json())
+    return DemoResult(unlearned=unlearned, audit=result, saved=saved)

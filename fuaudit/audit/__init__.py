@@ -1,0 +1,1 @@
+"""Plans shadows, runs attacks, computes intervals and gives the verdict."""

@@ -1,0 +1,53 @@
+"""The verdict in plain words, and what to do next."""
+
+from collections.abc import Mapping
+
+from fuaudit.audit.result import Check, Verdict
+
+
+def conclude(checks: Mapping[str, Check]) -> tuple[Verdict, str, list[str]]:
+    """The worst verdict, a summary, and the next steps."""
+
+    def worst(*names: str) -> Verdict:
+        return max((checks[name].verdict for name in names), key=lambda verdict: verdict.severity)
+
+    held = worst("influence", "residual_auc")
+    pair = worst("deletion_auc", "deletion_tpr", "reconstructed")
+    findings, steps = [], []
+    if held == Verdict.FAIL:
+        failed = next(check for check in checks.values() if check.verdict == Verdict.FAIL)
+        findings.append(failed.reason)
+        steps.append("Do not release it. Unlearn again with a stronger method, such as retrain.")
+    elif held == Verdict.INCONCLUSIVE:
+        findings.append("The audit cannot tell whether the after model still holds the records.")
+    elif pair == Verdict.FAIL:
+        findings.append("The unlearning worked.")
+    else:
+        findings.append(
+            "The audit found no trace of the records in the after model beyond the limits."
+        )
+
+    if pair == Verdict.FAIL:
+        findings.append("Anyone who holds both models can tell which records were deleted.")
+        steps.append(
+            "Withhold or destroy the old checkpoint. Where nobody else has it, audit with "
+            "--threat after-only."
+        )
+    elif pair == Verdict.INCONCLUSIVE:
+        findings.append("It is not settled what holding both models reveals.")
+    if checks["accuracy_drop"].verdict == Verdict.FAIL:
+        findings.append(checks["accuracy_drop"].reason)
+        steps.append("Restore the accuracy with more training on the retained data, or retrain.")
+    elif checks["accuracy_drop"].verdict == Verdict.INCONCLUSIVE:
+        findings.append("It is not settled whether the model kept enough accuracy.")
+
+    unsettled: dict[str, list[str]] = {}
+    for name, check in checks.items():
+        if check.verdict == Verdict.INCONCLUSIVE:
+            unsettled.setdefault(check.reason, []).append(name)
+    steps += [f"{', '.join(names)}: {reason}" for reason, names in unsettled.items()]
+    verdict = worst(*checks)
+    if verdict == Verdict.PASS:
+        findings.append("A pass means that these attacks failed: it is evidence, not proof.")
+        steps.append("Keep this result, and delete the old checkpoint and any training history.")
+    return verdict, " ".join(findings), steps

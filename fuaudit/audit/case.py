@@ -1,0 +1,55 @@
+"""Everything that one audit is about, wherever the pair came from."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from fuaudit.arrays import Rows
+from fuaudit.engine.engine import Engine
+from fuaudit.federated.fedavg import Federation
+from fuaudit.models.state import State
+from fuaudit.unlearners.base import Unlearner
+
+
+@dataclass(frozen=True)
+class Case:
+    """Rows are those of the engine's records."""
+
+    engine: Engine
+    before: State
+    after: State
+    forget: Rows
+    holdout: Rows
+    """Unseen records, which no shadow trains on."""
+    shadow: Rows
+    """Unseen records for shadows to train on."""
+    kind: Rows
+    """For each record, as in `Request.kind`."""
+    federation: Federation
+    """How the before model was trained, the forget set included."""
+    unlearners: list[Unlearner]
+    """The methods that shadow pairs imitate, in turn."""
+    row_in_file: Rows
+    exact_references: bool
+    """Whether the retained records and the recipe are the true ones."""
+    assumptions: list[str] = field(default_factory=list)
+
+    @cached_property
+    def labels(self) -> Rows:
+        return self.engine.records.y.cpu().numpy()
+
+    @cached_property
+    def strata(self) -> Rows:
+        """Records are compared only within a stratum: one class and one kind."""
+        joint = self.kind * (self.labels.max() + 1) + self.labels
+        return np.unique(joint, return_inverse=True)[1]
+
+    @cached_property
+    def retained(self) -> Rows:
+        return self.federation.without(self.forget).rows
+
+    @cached_property
+    def deleted_classes(self) -> Rows:
+        """The classes of which no record is retained."""
+        return np.setdiff1d(self.labels[self.forget], self.labels[self.retained])

@@ -1,0 +1,76 @@
+"""Influence when a whole class is deleted.
+
+The holdout then shifts along with the forget set, so the after model is placed on a line from
+references that never saw the class (0) to the before model (1), in three ways. Each catches a
+disguise that the others miss.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from fuaudit.arrays import Floats, Rows
+from fuaudit.audit.intervals import Estimate
+from fuaudit.engine.engine import Engine
+from fuaudit.models.scores import margins
+from fuaudit.models.state import State
+
+RIDGE = 1e-2
+
+
+@dataclass(frozen=True)
+class ClassView:
+    """What one model knows of the deleted classes."""
+
+    margins: Floats
+    """On the forget set."""
+    probe_error: float
+    """How badly a new output layer, fitted on shadow data, picks the classes out."""
+
+
+def view_class(engine: Engine, state: State, forget: Rows, fit: Rows, test: Rows) -> ClassView:
+    classes = np.unique(engine.labels(forget))
+    x, held = (engine.features(state, rows).astype(np.float64) for rows in (fit, test))
+    y, truth = (engine.labels(rows)[:, None] == classes for rows in (fit, test))
+    mean, scale = x.mean(0), x.std(0) + 1e-9
+    x, held = (x - mean) / scale, (held - mean) / scale
+    layer = np.linalg.solve(x.T @ x + RIDGE * len(x) * np.eye(x.shape[1]), x.T @ y)
+    error = np.mean((np.clip(held @ layer + y.mean(0), 0, 1) - truth) ** 2)
+    return ClassView(margins(engine.logits(state, forget), engine.labels(forget)), float(error))
+
+
+def measure_class_influence(
+    before: ClassView, after: ClassView, references: list[ClassView]
+) -> dict[str, Estimate]:
+    expected = np.stack([reference.margins for reference in references])
+
+    def pattern(view: ClassView, others: Floats) -> float:
+        design = np.column_stack([before.margins, others.mean(0), np.ones(len(view.margins))])
+        # Standardised, so that shrinking the logits does not shrink the likeness.
+        own = view.margins / (view.margins.std() + 1e-12)
+        return float(np.linalg.lstsq(design, own)[0][0])
+
+    patterns = [pattern(view, np.delete(expected, at, 0)) for at, view in enumerate(references)]
+    return {
+        "its confidence in the class": _placed(
+            after.margins.mean(), before.margins.mean(), expected.mean(1)
+        ),
+        "which records it favours": _placed(
+            pattern(after, expected), pattern(before, expected), np.array(patterns)
+        ),
+        "its last hidden layer": _placed(
+            -after.probe_error, -before.probe_error, -np.array([r.probe_error for r in references])
+        ),
+    }
+
+
+def _placed(after: float, before: float, references: Floats) -> Estimate:
+    """With the interval in which one more reference would fall."""
+    count, centre = len(references), references.mean()
+    margin = stdtrit(count - 1, 0.975) * references.std(ddof=1) * np.sqrt(1 + 1 / count)
+    span = before - centre
+    if not span > margin:
+        return Estimate.undefined()
+    value = (after - centre) / span
+    return Estimate(float(value), float(value - margin / span), float(value + margin / span))

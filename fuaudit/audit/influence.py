@@ -1,0 +1,131 @@
+"""How much of the forgotten records' effect is left, as a share of that in the before model.
+
+References that never saw the forget set predict each record's margin. A model that trained on
+those records beats the prediction there, by more than it does on the holdout.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from fuaudit.arrays import Floats, Rows
+from fuaudit.audit.intervals import Estimate, Z, fieller
+
+RESAMPLES = 1000
+SPREAD_P_VALUE = 0.01
+SPREAD_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Influence:
+    estimate: Estimate
+    """Undefined where the before model shows no trace to remove."""
+    before_shows_trace: bool
+    uneven: bool = False
+    """Records differ from the holdout one by one, though over- and under-forgetting may cancel."""
+
+
+class _Contrast:
+    """The forget set against the holdout, once a model's own scale and class biases are removed.
+
+    Records come forget set first.
+    """
+
+    def __init__(self, expected: Floats, strata: Rows, forgotten: int) -> None:
+        self.forget, self.holdout = slice(forgotten), slice(forgotten, None)
+        # Hard records carry the signal: easy ones score well whether seen or not.
+        self.weights = expit(-expected / 2) + 1e-12
+        weights = self.weights[self.holdout]
+        self.shares = self.weights[self.forget] / self.weights[self.forget].sum()
+
+        knots = np.quantile(expected[self.holdout], [0.1, 0.4])
+        hinges = np.maximum(expected[:, None] - knots, 0)
+        indicators = strata[:, None] == np.unique(strata[self.holdout])
+        self.design = np.column_stack([np.ones(len(strata)), indicators, expected, hinges])
+        root = np.sqrt(weights)
+        self.solver = np.linalg.pinv(self.design[self.holdout] * root[:, None], rcond=1e-10) * root
+        leverage = np.einsum("ij,ji->i", self.design[self.holdout], self.solver)
+        self.inflation = 1 / np.maximum(1 - leverage, 0.01)
+
+        counts = [np.bincount(strata[part], minlength=strata.max() + 1) for part in self.parts]
+        like_forget = weights**2 * (counts[0] / np.maximum(counts[1], 1))[strata[self.holdout]]
+        sampling = like_forget / like_forget.sum() * (self.shares**2).sum()
+        fitting = (self.shares @ self.design[self.forget] @ self.solver) ** 2
+        self.variance_weights = (sampling + fitting) * self.inflation
+
+        centred = expected[self.holdout] - np.average(expected[self.holdout], weights=weights)
+        self.slope_weights = weights * centred / (weights @ centred**2)
+
+    @property
+    def parts(self) -> tuple[slice, slice]:
+        return self.forget, self.holdout
+
+    def residuals(self, margins: Floats) -> Floats:
+        """In the references' units, so that rescaling the logits hides nothing."""
+        slope = self.slope_weights @ margins[self.holdout]
+        fitted = self.design @ (self.solver @ margins[self.holdout])
+        return np.asarray((margins - fitted) / (slope if slope > 1e-9 else np.nan))
+
+    def signal(self, residuals: Floats) -> float:
+        return float(self.shares @ residuals[self.forget])
+
+    def covariance(self, first: Floats, second: Floats) -> float:
+        return float(self.variance_weights @ (first * second)[self.holdout])
+
+
+def measure_influence(
+    before: Floats,
+    after: Floats,
+    references: Floats,
+    strata: Rows,
+    forgotten: int,
+    rng: np.random.Generator,
+) -> Influence:
+    """Margins are of the `forgotten` records of the forget set, then of the holdout."""
+    contrast = _Contrast(references.mean(0), strata, forgotten)
+    old, new = contrast.residuals(before), contrast.residuals(after)
+    z = Z * _overdispersion(references, strata, forgotten)
+    if not contrast.signal(old) > z * np.sqrt(contrast.covariance(old, old)):
+        return Influence(Estimate.undefined(), before_shows_trace=False)
+    estimate = fieller(
+        contrast.signal(new),
+        contrast.signal(old),
+        contrast.covariance(new, new),
+        contrast.covariance(new, old),
+        contrast.covariance(old, old),
+        z,
+    )
+    return Influence(estimate, True, _is_uneven(contrast, old, new, strata, rng))
+
+
+def _overdispersion(references: Floats, strata: Rows, forgotten: int) -> float:
+    """How far the references, which should score 0, stray beyond the variance that is assumed."""
+    total, squares, variances = references.sum(0), 0.0, 0.0
+    for margins in references:
+        contrast = _Contrast((total - margins) / (len(references) - 1), strata, forgotten)
+        residuals = contrast.residuals(margins)
+        squares += contrast.signal(residuals) ** 2
+        variances += contrast.covariance(residuals, residuals)
+    return float(np.sqrt(np.maximum(1, squares / variances)))
+
+
+def _is_uneven(
+    contrast: _Contrast, old: Floats, new: Floats, strata: Rows, rng: np.random.Generator
+) -> bool:
+    forget, holdout = contrast.parts
+    order = np.argsort(strata[holdout], kind="stable")
+    first, last = (
+        np.searchsorted(strata[holdout][order], strata[forget], side) for side in ("left", "right")
+    )
+    matched = last > first
+    squares = np.stack([old, new]) ** 2
+    observed = squares[:, forget] @ contrast.shares
+    unseen, weights = squares[:, holdout] * contrast.inflation, contrast.weights[holdout]
+    null = np.empty((RESAMPLES, 2))
+    for draw in null:
+        rows = order[rng.integers(first[matched], last[matched])]
+        draw[:] = unseen[:, rows] @ weights[rows] / weights[rows].sum()
+    p_value = (1 + np.sum(null[:, 1] >= observed[1])) / (1 + RESAMPLES)
+    old_excess, new_excess = observed - null.mean(0)
+    return bool(p_value < SPREAD_P_VALUE and new_excess > SPREAD_SHARE**2 * old_excess)

@@ -1,0 +1,100 @@
+"""The result of an audit. Its JSON holds no record's contents or id."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from pydantic import Field, InstanceOf
+
+from fuaudit import __version__
+from fuaudit.arrays import Floats, Rows
+from fuaudit.schema import Result
+
+
+class Verdict(StrEnum):
+    """From best to worst."""
+
+    SKIPPED = "skipped"
+    PASS = "pass"
+    INCONCLUSIVE = "inconclusive"
+    FAIL = "fail"
+
+    @property
+    def severity(self) -> int:
+        return list(Verdict).index(self)
+
+
+class Check(Result):
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    limit: float
+    verdict: Verdict
+    reason: str
+
+
+class AttackResult(Result):
+    name: str
+    question: str
+    access: str
+    auc: float | None
+    auc_low: float | None
+    auc_high: float | None
+    tpr_at_1pct_fpr: float | None
+    deg_count: float | None = None
+    deg_rate: float | None = None
+
+
+class Control(Result):
+    holds: bool
+    detail: str
+
+
+class Accuracies(Result):
+    forget: float
+    retain: float | None
+    test: float | None
+
+
+class ShadowModels(Result):
+    trained: int
+    cached: int = 0
+
+
+class Input(Result):
+    sha256: str
+    path: Path | None = Field(default=None, exclude=True)
+
+
+@dataclass(frozen=True)
+class RecordScores:
+    """Higher means "was in the forget set". A score outside the threat is None."""
+
+    rows: Rows
+    residual: Floats
+    deletion: Floats | None
+
+
+class AuditResult(Result):
+    schema_version: int = Field(default=1, serialization_alias="schema")
+    verdict: Verdict
+    summary: str
+    next_steps: list[str]
+    checks: dict[str, Check]
+    controls: dict[str, Control]
+    attacks: list[AttackResult]
+    accuracy: dict[str, Accuracies]
+    records: dict[str, int]
+    shadow_models: ShadowModels
+    inputs: dict[str, Input]
+    assumptions: list[str]
+    threat: str
+    seed: int
+    version: str = __version__
+    scores: dict[str, InstanceOf[RecordScores]] = Field(exclude=True, repr=False)
+    """Of the `forget` set and the `holdout`."""
+    gate: bool = Field(exclude=True)
+
+    @property
+    def exit_code(self) -> int:
+        return {Verdict.PASS: 0, Verdict.FAIL: 1}.get(self.verdict, 3) if self.gate else 0

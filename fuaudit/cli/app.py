@@ -1,0 +1,75 @@
+"""The `fuaudit` command, and its exit codes."""
+
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from fuaudit import __version__
+from fuaudit.cli import attack, catalog, demo, train, unlearn
+from fuaudit.cli.outputs import clear_outputs
+from fuaudit.errors import InputError
+
+BAD_INPUT, FAULT = 2, 4
+
+app = typer.Typer(rich_markup_mode=None, add_completion=False, no_args_is_help=True)
+
+
+def _ending_in(example: str) -> str:
+    return f"\b\nExample:\n  {example}"
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fuaudit {__version__}")
+        raise typer.Exit
+
+
+@app.callback(epilog=_ending_in(demo.EXAMPLE))
+def fuaudit(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Tells a model owner whether federated unlearning worked, and what it gave away."""
+
+
+COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
+    "demo": (demo.demo, demo.EXAMPLE),
+    "train": (train.train, train.EXAMPLE),
+    "unlearn": (unlearn.unlearn, unlearn.EXAMPLE),
+    "attack": (attack.attack, attack.EXAMPLE),
+    "list": (catalog.catalog, catalog.EXAMPLE),
+}
+for _name, (_command, _example) in COMMANDS.items():
+    app.command(_name, epilog=_ending_in(_example))(_command)
+
+
+def run(argv: Sequence[str]) -> int:
+    """The exit code. A crash never gives 0 or 1, which a pipeline would read as a verdict."""
+    try:
+        if "--help" not in argv:
+            clear_outputs(argv)
+        code = typer.main.get_command(app).main(argv, "fuaudit", standalone_mode=False)
+    except InputError as error:
+        from fuaudit.report.text import printable
+
+        print("Error:", "\n".join(map(printable, error.args)), file=sys.stderr)
+        return BAD_INPUT
+    except typer.TyperException as error:
+        message = error.format_message()
+        print(f"Error: {message} See --help." if argv else message, file=sys.stderr)
+        return BAD_INPUT
+    except (Exception, SystemExit):
+        traceback.print_exc()
+        print(
+            "Error: this is a fault in fuaudit, and no verdict. Please report it.", file=sys.stderr
+        )
+        return FAULT
+    return int(code or 0)
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

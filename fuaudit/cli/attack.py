@@ -1,0 +1,66 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fuaudit.cli import options as o
+from fuaudit.cli.bars import showing_progress
+from fuaudit.cli.outputs import check_output, deliver
+from fuaudit.files import write_whole
+
+EXAMPLE = "fuaudit attack before.safetensors after.safetensors --json result.json"
+
+
+def attack(
+    before: Annotated[Path, typer.Argument(help="The checkpoint from before the deletion.")],
+    after: Annotated[Path, typer.Argument(help="The checkpoint from after it.")],
+    forget: Annotated[
+        list[str] | None, o.option("--forget", "REQUEST", "Default: the one that made AFTER.")
+    ] = None,
+    unlearner: Annotated[
+        str | None, o.option("--unlearner", "NAME", "What shadows imitate. Default: the run's own.")
+    ] = None,
+    attacks: Annotated[
+        str | None, o.option("--attacks", "A,B|all", "Attacks besides those behind the checks.")
+    ] = None,
+    shadows: Annotated[int | None, o.option("--shadows", "N", "Shadow models in all.")] = None,
+    threat: Annotated[
+        str | None, o.option("--threat", "NAME", "white-box (default), black-box or after-only.")
+    ] = None,
+    limits: Annotated[
+        list[str] | None, o.option("--limit", "CHECK=VALUE", "A check's limit. Repeatable.")
+    ] = None,
+    no_gate: Annotated[bool, typer.Option("--no-gate", help="Exit 0 on any verdict.")] = False,
+    config: Annotated[
+        Path | None, o.option("--config", "FILE", "Default: the fuaudit.toml beside BEFORE.")
+    ] = None,
+    scores: Annotated[
+        Path | None, o.option("--scores", "FILE.csv", "Write each record's scores.")
+    ] = None,
+    dir: Annotated[
+        Path | None, o.option("--dir", "DIR", "The run folder. Default: BEFORE's.")
+    ] = None,
+    seed: o.Seed = None,
+    device: o.Device = "auto",
+    json: o.Json = None,
+    quiet: o.Quiet = False,
+    force: Annotated[bool, typer.Option("--force", hidden=True)] = False,
+) -> None:
+    """Audit a pair of checkpoints, and exit with the verdict.
+
+    Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 4 a fault in fuaudit.
+    """
+    arguments = o.api_arguments(locals(), "scores", "no_gate", "force")
+    arguments |= {"limits": o.assignments("--limit", limits), "gate": False if no_gate else None}
+    from fuaudit.api.attack import attack
+    from fuaudit.report.scores import scores_table
+    from fuaudit.report.terminal import render_audit
+
+    with showing_progress(quiet):
+        result = attack(**arguments)
+    for output in [name for name in (json, scores) if name]:
+        check_output(Path(output), (source.path for source in result.inputs.values()))
+    if scores:
+        write_whole(scores, scores_table(result).to_csv(index=False))
+    deliver(result, json, quiet, render_audit(result))
+    raise typer.Exit(result.exit_code)

@@ -1,0 +1,53 @@
+"""Options that several commands share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fuaudit.errors import InputError
+
+
+def option(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, show_default=False)
+
+
+Dir = Annotated[Path, option("--dir", "DIR", "The run folder. Default: this one.")]
+Seed = Annotated[int | None, option("--seed", "N", "The same seed gives the same result.")]
+Device = Annotated[str, option("--device", "NAME", "auto (default), cpu or cuda[:N].")]
+Json = Annotated[str | None, option("--json", "FILE", "Write the result; - for standard output.")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Print nothing but errors.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace an existing checkpoint.")]
+
+Data = Annotated[
+    str | None, option("--data", "NAME|FILE", "mnist (default), adult, a table or an .npz file.")
+]
+Label = Annotated[str | None, option("--label", "COLUMN", "A table's label column.")]
+Drop = Annotated[
+    list[str] | None, option("--drop", "COLUMN", "A column that the model is not fed. Repeatable.")
+]
+Model = Annotated[str | None, option("--model", "NAME", "mlp (default) or cnn; see `list`.")]
+Clients = Annotated[int | None, option("--clients", "N", "Clients in the federation.")]
+Rounds = Annotated[int | None, option("--rounds", "N", "Rounds of federated averaging.")]
+Partition = Annotated[str | None, option("--partition", "KIND", "iid, dirichlet:0.5 or by:COLUMN.")]
+TrainSize = Annotated[int | None, option("--train-size", "N", "Records that the model trains on.")]
+Optimizer = Annotated[str | None, option("--optimizer", "NAME", "sgd, adam or adamw.")]
+Lr = Annotated[float | None, option("--lr", "RATE", "Learning rate.")]
+Momentum = Annotated[float | None, option("--momentum", "X", "Momentum, for sgd.")]
+WeightDecay = Annotated[float | None, option("--weight-decay", "X", "Weight decay.")]
+Epochs = Annotated[int | None, option("--epochs", "N", "Epochs; in a federation, per round.")]
+BatchSize = Annotated[int | None, option("--batch-size", "N", "Records per step.")]
+
+
+def assignments(option_name: str, texts: Sequence[str] | None) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts or []]
+    for name, equals, _ in pairs:
+        if not equals:
+            raise InputError(f"{option_name} {name}: write it as NAME=VALUE.")
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def api_arguments(arguments: dict[str, Any], *printing: str) -> dict[str, Any]:
+    """A command's arguments, less those that only concern its output."""
+    return {k: v for k, v in arguments.items() if k not in ("json", "quiet", *printing)}

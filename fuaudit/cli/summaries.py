@@ -1,0 +1,61 @@
+"""What `train`, `unlearn` and `list` print."""
+
+import shlex
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from fuaudit.api.catalog import Catalog
+from fuaudit.api.train import TrainResult
+from fuaudit.api.unlearn import UnlearnResult
+from fuaudit.report.text import printable
+
+
+def render_training(result: TrainResult) -> str:
+    return printable(
+        f"Trained {result.model} on {result.records['train']:,} records of {result.data}, with "
+        f"{result.clients} clients and {result.rounds} rounds. Test accuracy: "
+        f"{result.test_accuracy:.1%}. Wrote {result.before}."
+    )
+
+
+def render_unlearning(result: UnlearnResult) -> Group:
+    lines: list[RenderableType] = [render_training(result.trained)] if result.trained else []
+    lines.append(
+        printable(
+            f"Removed {' and '.join(result.request)} ({result.forgotten:,} records) with "
+            f"{result.method} in {result.seconds:.1f} s. Wrote {result.after}."
+        )
+    )
+    if result.never_trained:
+        lines.append(f"{result.never_trained:,} more listed rows were never trained on.")
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table.add_column("Accuracy")
+    for heading in ("Forgotten", "Retained", "Unseen"):
+        table.add_column(heading, justify="right")
+    for name, accuracies in result.accuracy.items():
+        table.add_row(name, *(f"{value:.1%}" for _, value in accuracies))
+    return Group(*lines, "", table, "")
+
+
+def audit_command(result: UnlearnResult) -> str:
+    return printable(shlex.join(["fuaudit", "attack", str(result.before), str(result.after)]))
+
+
+def render_catalog(catalog: Catalog) -> Group:
+    details = {
+        entry.name: f". Removes: {', '.join(entry.scopes)}. Settings: "
+        + ", ".join(f"{key}={str(value).lower()}" for key, value in entry.settings.items())
+        for entry in catalog.unlearners
+    }
+    details |= {entry.name: " (default)" for entry in catalog.attacks if entry.default}
+    parts: list[RenderableType] = []
+    for kind, entries in catalog:
+        grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+        for entry in entries:
+            grid.add_row(entry.name, entry.summary + details.get(entry.name, ""))
+        heading = Text(kind.replace("datasets", "data sets").capitalize(), "bold")
+        parts += [heading, grid if entries else "  none", ""]
+    return Group(*parts[:-1])

@@ -1,0 +1,1 @@
+"""Readers, encodings, partitions, deletion requests and the bundled samples."""

@@ -1,0 +1,97 @@
+"""Records as the user gave them, before any encoding."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from fuaudit.arrays import Array
+from fuaudit.data.cells import spelling
+from fuaudit.data.tables import column_key, find_column
+from fuaudit.errors import InputError, some
+
+USUAL_LABELS = {"label", "labels", "y", "target", "class"}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    features: pd.DataFrame | Array
+    labels: pd.Series
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def column(self, name: str) -> pd.Series:
+        """A table's column, or the labels."""
+        columns = {str(self.labels.name): self.labels}
+        if isinstance(self.features, pd.DataFrame):
+            columns = {str(key): column for key, column in self.features.items()} | columns
+        elif column_key(name) in USUAL_LABELS:
+            return self.labels
+        return columns[find_column(self.name, columns, name)]
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of the records in order, whatever file they came in and however its columns lie."""
+        digest = hashlib.sha256()
+        columns = [self.labels]
+        if isinstance(self.features, pd.DataFrame):
+            columns += [
+                self.features[name] for name in sorted(self.features.columns, key=column_key)
+            ]
+        else:
+            digest.update(np.ascontiguousarray(self.features).data)
+        for column in columns:
+            codes, distinct = pd.factorize(column, use_na_sentinel=False)
+            digest.update(codes.astype("<i8").data)
+            if pd.api.types.is_numeric_dtype(column):
+                digest.update(np.asarray(distinct, "<f8").data)
+            else:
+                digest.update("\0".join(map(spelling, distinct)).encode())
+        return digest.hexdigest()
+
+
+def from_table(name: str, table: pd.DataFrame, label: str | None) -> Dataset:
+    if label is None:
+        usual = [column for column in table.columns if column_key(column) in USUAL_LABELS]
+        if len(usual) != 1:
+            raise InputError(
+                f"{name}: say which column is the label, with --label COLUMN. "
+                f"Its columns are: {some(table.columns, 20)}."
+            )
+        label = usual[0]
+    label = find_column(name, table.columns, label)
+    return _labelled(name, table.drop(columns=label), table[label])
+
+
+def from_arrays(name: str, x: Array, y: Array) -> Dataset:
+    if x.dtype.kind not in "biuf" or x.ndim < 2 or x.size == 0:
+        raise InputError(
+            f"{name}: x is {x.dtype} of shape {x.shape}. It must hold numbers, one record a row."
+        )
+    if x.dtype.kind == "f" and not np.isfinite(x).all():
+        raise InputError(f"{name}: x holds NaN or infinite values. Fill them in as training did.")
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    elif y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
+        y = y.argmax(1)
+    if y.shape != (len(x),):
+        raise InputError(
+            f"{name}: y has the shape {y.shape}, for {len(x):,} records in x. "
+            "Give one label, or one one-hot row, per record."
+        )
+    labels = pd.Series(y.astype(np.float64 if y.dtype.kind in "biuf" else str), name="y")
+    return _labelled(name, x, labels)
+
+
+def _labelled(name: str, features: pd.DataFrame | Array, labels: pd.Series) -> Dataset:
+    missing = labels.isna() | labels.isin(["", "?"])
+    if missing.any():
+        raise InputError(
+            f"{name}: record {missing.argmax() + 1} has no label in {labels.name!r} "
+            f"({missing.sum():,} such records). Label or remove them."
+        )
+    return Dataset(name, features, labels)

@@ -1,0 +1,141 @@
+"""Deletion requests: from `--forget` to the rows that it names."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fuaudit.arrays import Mask, Rows
+from fuaudit.data.conditions import equal_to, matching, split_outside_quotes
+from fuaudit.data.dataset import Dataset
+from fuaudit.data.partitions import Role, Split
+from fuaudit.errors import InputError, reading, some
+from fuaudit.seeds import generator
+
+KINDS = "client|class|random|rows|where"
+FORMS = "client:3, class:7, random:0.05, rows:FILE or where:CONDITION"
+
+
+class Scope(StrEnum):
+    CLIENT = "client"
+    CLASS = "class"
+    RECORDS = "records"
+
+
+@dataclass(frozen=True)
+class Request:
+    terms: list[str]
+    rows: Rows
+    """The training rows to forget."""
+    kind: Rows
+    """For every record: a number shared by those that the request would treat alike, or -1.
+
+    An audit compares forgotten records only with unseen ones of the same kind and class.
+    """
+    never_trained: int = 0
+    """How many rows were named, but are not training rows."""
+
+
+def is_request(text: object) -> bool:
+    return isinstance(text, str) and bool(re.match(f"({KINDS}):", text, re.IGNORECASE))
+
+
+def scopes_of(rows: Rows, split: Split, labels: Rows) -> set[Scope]:
+    """What the rows amount to, however they were named."""
+    kept = np.setdiff1d(split.rows(Role.TRAIN), rows)
+    groups = {Scope.CLIENT: split.client, Scope.CLASS: labels}
+    whole = {
+        scope for scope, group in groups.items() if not np.isin(group[rows], group[kept]).any()
+    }
+    return whole | {Scope.RECORDS}
+
+
+def resolve_request(terms: Sequence[str], data: Dataset, split: Split, seed: int) -> Request:
+    """Terms add up. Within a term, parts that a comma joins narrow each other."""
+    training = split.role == Role.TRAIN
+    forget, listed = np.zeros(len(data), bool), np.zeros(len(data), bool)
+    alike = []
+    for term in terms:
+        chosen, like = np.ones(len(data), bool), np.ones(len(data), bool)
+        parts = split_outside_quotes(term, rf",\s*(?=(?:{KINDS}):)")
+        # A share is taken last, of what the other parts leave.
+        for part in sorted(parts, key=lambda part: part.lower().startswith("random")):
+            kind, _, argument = part.strip().partition(":")
+            kind = kind.lower()
+            if not is_request(part.strip()) or not argument:
+                raise InputError(f"--forget {term}: is not a request. Use {FORMS}.")
+            if kind == "random":
+                chosen = _share(argument, chosen & training, generator(seed, "forget", term))
+                continue
+            selected = _select(kind, argument.strip(), data, split)
+            chosen &= selected
+            # IID and Dirichlet clients differ by class alone, so all unseen records serve.
+            if kind in ("class", "where") or (kind == "client" and split.names):
+                like &= selected
+        if not (chosen & training).any():
+            raise InputError(
+                f"--forget {term}: matches none of the {training.sum():,} records that the run "
+                f"trained on (of {len(data):,} in {data.name}). Check the request."
+            )
+        forget |= chosen & training
+        if any(part.lower().startswith("rows") for part in parts):
+            listed |= chosen & ~training
+        alike.append(like)
+    if (forget == training).all():
+        raise InputError("--forget matches every training record. Delete the model instead.")
+
+    packed = np.packbits(alike, axis=0).T.copy()
+    kinds = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)[1]
+    kinds[~np.isin(kinds, kinds[forget]) | listed] = -1
+    return Request(list(terms), np.flatnonzero(forget), kinds, int(listed.sum()))
+
+
+def _select(kind: str, argument: str, data: Dataset, split: Split) -> Mask:
+    if kind == "class":
+        return equal_to(data.name, data.labels, argument)
+    if kind == "where":
+        return matching(data, argument)
+    if kind == "rows":
+        return _listed(Path(argument), len(data))
+    # Where clients are named by numbers, a number is a name and never a position.
+    by_position = argument.isdecimal() and not any(name.isdecimal() for name in split.names)
+    if split.names and not by_position:
+        return equal_to(data.name, pd.Series(split.names, name="client"), argument)[split.client]
+    if not by_position or int(argument) > split.client.max():
+        raise InputError(f"--forget client:{argument}: the clients are 0 to {split.client.max()}.")
+    return np.asarray(split.client == int(argument))
+
+
+def _share(argument: str, among: Mask, rng: np.random.Generator) -> Mask:
+    share = pd.to_numeric(argument.removesuffix("%"), errors="coerce")
+    share = share / 100 if argument.endswith("%") else share
+    if not 0 < share < 1:
+        raise InputError(f"--forget random:{argument}: give a share between 0 and 1, such as 0.05.")
+    rows, chosen = np.flatnonzero(among), np.zeros(len(among), bool)
+    chosen[rng.permutation(rows)[: max(1, round(share * len(rows)))]] = True
+    return chosen
+
+
+def _listed(path: Path, records: int) -> Mask:
+    """Row numbers from 0, one a line or all on one line, under an optional heading."""
+    with reading(path, "a list of row numbers"):
+        text = path.read_text(encoding="utf-8-sig")
+    lines = [re.findall(r"[^\s,;\"'\[\]]+", line.partition("#")[0]) for line in text.splitlines()]
+    lines = [words for words in lines if words]
+    while lines and not re.match(r"-?\d", lines[0][0]):
+        lines.pop(0)
+    if len(lines) > 1 and max(map(len, lines)) > 1:
+        raise InputError(f"{path}: has more than one column. Keep only the row numbers.")
+    words = [word for line in lines for word in line]
+    numbers = pd.to_numeric(pd.Series(words, dtype="str"), errors="coerce")
+    valid = numbers.between(0, records - 1) & (numbers % 1 == 0)
+    if not words or not valid.all():
+        wrong = some(np.array(words)[~valid.to_numpy(bool)], 3) or "no numbers"
+        raise InputError(f"{path}: has {wrong}. List row numbers from 0 to {records - 1}.")
+    listed = np.zeros(records, bool)
+    listed[numbers.to_numpy(np.int64)] = True
+    return listed

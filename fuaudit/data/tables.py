@@ -1,0 +1,74 @@
+"""One clean table from any source: named columns that hold either numbers or text."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from fuaudit.data.cells import typed
+from fuaudit.errors import InputError, some
+
+HEADER_WITHIN = 100
+_INDEX = re.compile(r"|unnamed: \d+|__index_level_\d+__")
+
+
+def column_key(name: str) -> str:
+    """Names match whatever their case and their spaces, hyphens or underscores."""
+    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+
+
+def find_column(source: str, columns: Iterable[str], name: str) -> str:
+    names = list(columns)
+    for same in (str.strip, column_key):
+        for column in names:
+            if same(column) == same(name):
+                return column
+    raise InputError(f"{source}: there is no column {name!r}. Its columns are: {some(names, 20)}.")
+
+
+def find_header(source: str, head: Sequence[Sequence[str]], label: str | None) -> int:
+    """The row that names the label, or else the first that fills most of the columns."""
+    filled = [[cell for cell in row if cell.strip()] for row in head]
+    widest = max(map(len, filled), default=0)
+    wide = [at for at, cells in enumerate(filled) if len(cells) > max(1, widest / 2)]
+    if not wide:
+        raise InputError(
+            f"{source}: no header with two or more columns was found. Save it as a table with a "
+            "header row, separated by commas, semicolons or tabs."
+        )
+    naming = [at for at in wide if label and column_key(label) in map(column_key, filled[at])]
+    return (naming or wide)[0]
+
+
+def tidy(
+    source: str, header: Sequence[object], body: pd.DataFrame, decimal_comma: bool = False
+) -> pd.DataFrame:
+    """Drop empty rows, empty unnamed columns and an index column, and settle each column's type."""
+    names = [str(name).strip() for name in header]
+    cells = [_stripped(body.iloc[:, at]) for at in range(len(names))]
+    filled = [(column.notna() & (column != "")).to_numpy(bool) for column in cells]
+    kept = [at for at, name in enumerate(names) if not _INDEX.fullmatch(name.lower())]
+    if not kept:
+        raise InputError(f"{source}: no column has a name. Add a header row.")
+    for at in range(kept[0], len(names)):
+        if not names[at] and filled[at].any():
+            raise InputError(f"{source}: column {at + 1} has no name. Name it or remove it.")
+    if repeated := [name for name, count in Counter(names[at] for at in kept).items() if count > 1]:
+        raise InputError(f"{source}: more than one column is named {some(repeated)}. Rename one.")
+    records = np.any([filled[at] for at in kept], axis=0)
+    if not records.any():
+        raise InputError(f"{source}: has a header but no records. Export it again.")
+    if not records.all():
+        cells = [column[records].reset_index(drop=True) for column in cells]
+    return pd.DataFrame(
+        {names[at]: typed(source, names[at], cells[at], decimal_comma) for at in kept}, copy=False
+    )
+
+
+def _stripped(column: pd.Series) -> pd.Series:
+    column = column.reset_index(drop=True)
+    if pd.api.types.is_numeric_dtype(column):
+        return column.astype("float64")
+    return column.astype("str").fillna("").str.strip()

@@ -1,0 +1,1 @@
+"""The only training loop. It trains many models at once."""

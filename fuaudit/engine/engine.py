@@ -1,0 +1,100 @@
+"""One architecture and one set of records on one device, ready to train and to predict."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from fuaudit.arrays import Floats, Rows
+from fuaudit.data.records import Records
+from fuaudit.engine.loop import train_stack
+from fuaudit.engine.strategy import choose_strategy
+from fuaudit.engine.task import Program, Recipe, Task
+from fuaudit.models.architecture import Architecture
+from fuaudit.models.state import State, on_device
+
+T = TypeVar("T")
+PREDICTION_VALUES = 1 << 18
+
+
+class Engine:
+    def __init__(self, architecture: Architecture, records: Records, device: torch.device) -> None:
+        self.architecture, self.device = architecture, device
+        self.records = Records(records.x.to(device), records.y.to(device))
+        self.module = architecture.seeded(0).to(device)
+        self.strategy = choose_strategy(self.module, self.records.x[:2])
+        if not self.strategy.stack.takes_padding:
+            self.module.to(memory_format=torch.channels_last)
+
+    def initial(self, seed: int) -> State:
+        return on_device(self.architecture.initial(seed), self.device)
+
+    def train(self, tasks: Sequence[Task]) -> list[State]:
+        """Each task's trained weights, in order."""
+        groups: defaultdict[Recipe, list[int]] = defaultdict(list)
+        for index in sorted(range(len(tasks)), key=lambda index: -tasks[index].steps):
+            task = tasks[index]
+            if task.steps:
+                groups[replace(task.recipe, epochs=0, batch_size=task.batch_size)].append(index)
+        trained = [task.start for task in tasks]
+        for group in groups.values():
+            for part in np.array_split(group, math.ceil(len(group) / self.strategy.height)):
+                states = self._train_together([tasks[index] for index in part])
+                for index, state in zip(part, states, strict=True):
+                    trained[index] = state
+        return trained
+
+    def _train_together(self, tasks: Sequence[Task]) -> list[State]:
+        gpus = [self.device.index] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(gpus), torch.enable_grad():
+            # Models with dropout train alone, so this is their own seed.
+            for rng in [torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)]:
+                rng.manual_seed(tasks[0].seed)
+            stack = self.strategy.stack(self.module.train(), [task.start for task in tasks])
+            return train_stack(stack, tasks, self.records)
+
+    def run(self, programs: Sequence[Program[T]]) -> list[T]:
+        """Run programs in step, training the tasks of all of them together."""
+        results: dict[int, T] = {}
+        replies: dict[int, list[State] | None] = dict.fromkeys(range(len(programs)))
+        while replies:
+            wanted: dict[int, list[Task]] = {}
+            for index, reply in replies.items():
+                program = programs[index]
+                try:
+                    wanted[index] = next(program) if reply is None else program.send(reply)
+                except StopIteration as end:
+                    results[index] = end.value
+            trained = iter(self.train([task for tasks in wanted.values() for task in tasks]))
+            replies = {index: list(islice(trained, len(tasks))) for index, tasks in wanted.items()}
+        return [results[index] for index in range(len(programs))]
+
+    @torch.no_grad()
+    def logits(self, state: State, rows: Rows) -> Floats:
+        self.module.load_state_dict(state)
+        self.module.eval()
+        size = max(8, PREDICTION_VALUES // self.records.x[0].numel())
+        batches = torch.as_tensor(rows, device=self.device).split(size)
+        outputs = [self.module(self.records.x.index_select(0, batch)) for batch in batches]
+        return torch.cat(outputs).cpu().numpy()
+
+    def features(self, state: State, rows: Rows) -> Floats:
+        """What the last dense layer is fed. For a model without one, its logits."""
+        dense = [layer for layer in self.module.modules() if isinstance(layer, torch.nn.Linear)]
+        if not dense:
+            return self.logits(state, rows)
+        fed: list[torch.Tensor] = []
+        with dense[-1].register_forward_pre_hook(lambda _, inputs: fed.append(inputs[0])):
+            self.logits(state, rows)
+        return torch.cat(fed).reshape(len(rows), -1).cpu().numpy()
+
+    def labels(self, rows: Rows) -> Rows:
+        return self.records.y[torch.as_tensor(rows, device=self.device)].cpu().numpy()
+
+    def accuracy(self, state: State, rows: Rows) -> float:
+        return float(np.mean(self.logits(state, rows).argmax(1) == self.labels(rows)))

@@ -1,0 +1,75 @@
+"""The training loop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from fuaudit import progress
+from fuaudit.data.records import Records
+from fuaudit.engine.batches import PADDING, blocks
+from fuaudit.engine.optimizer import Optimizer
+from fuaudit.engine.stacks import Stack, written_out
+from fuaudit.engine.task import Task
+from fuaudit.models.state import State
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """One step's records for each model that still trains, as `[models, batch]`."""
+
+    tasks: Sequence[Task]
+    rows: Tensor
+    labels: Tensor
+    weights: Tensor
+
+    def objective(self, logits: Tensor) -> Tensor:
+        losses = nn.functional.cross_entropy(logits.mT, self.labels, reduction="none")
+        if any(task.loss for task in self.tasks):
+            own = zip(self.tasks, logits, self.labels, self.rows, losses, strict=True)
+            losses = torch.stack(
+                [task.loss(*batch) if task.loss else plain for task, *batch, plain in own]
+            )
+        return (losses * self.weights).sum()
+
+
+def train_stack(stack: Stack, tasks: Sequence[Task], records: Records) -> list[State]:
+    """Train `tasks`, which share an optimiser and a batch size and come longest first."""
+    parameters = list(stack.parameters.values())
+    optimizer = Optimizer(tasks[0].recipe, parameters)
+    rules = [(i, task.gradient_rule) for i, task in enumerate(tasks) if task.gradient_rule]
+    projections = [(i, task.projection) for i, task in enumerate(tasks) if task.projection]
+    # BatchNorm cannot train on one record.
+    smallest = 1 + any(
+        isinstance(m, nn.modules.batchnorm._BatchNorm) for m in stack.module.modules()
+    )
+
+    for block in blocks(tasks):
+        sizes = (block != PADDING).sum(2)
+        rows = torch.from_numpy(block).to(records.x.device)
+        weights = (rows != PADDING) / (rows != PADDING).sum(2, keepdim=True)
+        # Padding repeats a record of the batch at weight 0, so no other row is ever read.
+        rows = torch.where(rows == PADDING, rows[..., :1], rows)
+        labels = records.y[rows]
+        counts = zip((sizes > 0).sum(1).tolist(), sizes.sum(1).tolist(), strict=True)
+
+        for step, (models, seen) in enumerate(counts):
+            if seen < smallest:
+                continue
+            part = (step, slice(models), slice(None if stack.takes_padding else seen))
+            batch = _Batch(tasks[:models], rows[part], labels[part], weights[part])
+            x = records.x.index_select(0, batch.rows.flatten()).unflatten(0, batch.rows.shape)
+            gradients = stack.gradients(x, batch.objective)
+            if rules:
+                gradients = dense = [written_out(gradient) for gradient in gradients]
+                for model, rule in rules:
+                    if model < models:
+                        rule(stack.view(parameters, model), stack.view(dense, model))
+            optimizer.step(gradients, models)
+            for model, project in projections:
+                if model < models:
+                    project(stack.view(parameters, model))
+            progress.advance(seen)
+
+    return [stack.state(model) for model in range(len(tasks))]

@@ -1,0 +1,126 @@
+"""Three ways to get the gradients of a stack of models, behind one interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+
+from fuaudit.models.state import State
+
+Objective = Callable[[Tensor], Tensor]
+"""Logits `[models, batch, classes]` to the sum of the models' losses."""
+
+
+class Product(NamedTuple):
+    """A dense layer's gradient as its two factors, so that SGD need never write it out."""
+
+    left: Tensor
+    right: Tensor
+
+
+Gradient = Tensor | Product
+
+
+def written_out(gradient: Gradient) -> Tensor:
+    return torch.bmm(*gradient) if isinstance(gradient, Product) else gradient
+
+
+class Stack(ABC):
+    """Models that train together. Each parameter has a leading axis over the models."""
+
+    takes_padding = True
+    parameters: State
+
+    def __init__(self, module: nn.Module, starts: Sequence[State]) -> None:
+        self.module, self.starts = module, starts
+        self.names = [name for name, p in module.named_parameters() if p.requires_grad]
+
+    @abstractmethod
+    def gradients(self, x: Tensor, objective: Objective) -> Sequence[Gradient]:
+        """One gradient per parameter for the first `len(x)` models, each on its batch of `x`."""
+
+    def view(self, stacked: Sequence[Tensor], model: int) -> State:
+        """One model's share of parameters or gradients, laid out as in its state dict."""
+        return {name: t[model] for name, t in zip(self.parameters, stacked, strict=True)}
+
+    def state(self, model: int) -> State:
+        return self.starts[model] | self.view(list(self.parameters.values()), model)
+
+
+class DenseStack(Stack):
+    """A chain of dense layers and activations, as batched matrix products."""
+
+    def __init__(self, module: nn.Module, starts: Sequence[State]) -> None:
+        super().__init__(module, starts)
+        # Weights are kept as [inputs, outputs], which multiplies faster.
+        self.parameters = {
+            name: torch.stack([start[name].t() for start in starts]) for name in self.names
+        }
+        self.layers = [
+            (name, layer)
+            for name, layer in module.named_children()
+            if not isinstance(layer, nn.Flatten)
+        ]
+
+    def gradients(self, x: Tensor, objective: Objective) -> Sequence[Gradient]:
+        models, x = len(x), x.flatten(2)
+        inputs, outputs = [], []
+        for name, layer in self.layers:
+            if isinstance(layer, nn.Linear):
+                inputs.append(x.detach())
+                bias = self.parameters[f"{name}.bias"][:models, None]
+                x = torch.baddbmm(bias, x, self.parameters[f"{name}.weight"][:models])
+                outputs.append(x.requires_grad_())
+            else:
+                x = layer.forward(x)
+        errors = torch.autograd.grad(objective(x), outputs)
+        gradients: list[Gradient] = []
+        for layer_input, error in zip(inputs, errors, strict=True):
+            gradients += [Product(layer_input.mT, error), error.sum(1)]
+        return gradients
+
+    def view(self, stacked: Sequence[Tensor], model: int) -> State:
+        return {name: tensor.t() for name, tensor in super().view(stacked, model).items()}
+
+
+class MappedStack(Stack):
+    """Any module without buffers or randomness, through `torch.func.vmap`."""
+
+    def __init__(self, module: nn.Module, starts: Sequence[State]) -> None:
+        super().__init__(module, starts)
+        stacked = {name: torch.stack([start[name] for start in starts]) for name in starts[0]}
+        self.parameters = {name: stacked.pop(name) for name in self.names}
+        self.frozen = stacked
+        self.forward = vmap(lambda state, x: functional_call(module, state, (x,)))
+
+    def gradients(self, x: Tensor, objective: Objective) -> Sequence[Gradient]:
+        active = {name: p[: len(x)].requires_grad_() for name, p in self.parameters.items()}
+        frozen = {name: tensor[: len(x)] for name, tensor in self.frozen.items()}
+        loss = objective(self.forward(active | frozen, x))
+        return torch.autograd.grad(loss, list(active.values()), materialize_grads=True)
+
+
+class SingleStack(Stack):
+    """One model, run as the module itself: for BatchNorm, dropout and convolutions on a CPU."""
+
+    takes_padding = False
+
+    def __init__(self, module: nn.Module, starts: Sequence[State]) -> None:
+        super().__init__(module, starts)
+        (start,) = starts
+        module.load_state_dict(start)
+        self.leaves = [module.get_parameter(name) for name in self.names]
+        self.parameters = {name: module.get_parameter(name).detach()[None] for name in self.names}
+
+    def gradients(self, x: Tensor, objective: Objective) -> Sequence[Gradient]:
+        loss = objective(self.module(x[0])[None])
+        return [g[None] for g in torch.autograd.grad(loss, self.leaves, materialize_grads=True)]
+
+    def state(self, model: int) -> State:
+        return {
+            name: tensor.clone(memory_format=torch.contiguous_format)
+            for name, tensor in self.module.state_dict().items()
+        }

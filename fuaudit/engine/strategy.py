@@ -1,0 +1,67 @@
+"""Which stack suits a model and a device.
+
+The choice follows from their kind and size, never from a timing, so that a seed repeats.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from fuaudit.engine.stacks import DenseStack, MappedStack, SingleStack, Stack
+from fuaudit.models.state import size_in_bytes
+
+ACTIVATIONS = (nn.ReLU, nn.Tanh, nn.GELU, nn.SiLU, nn.ELU, nn.LeakyReLU, nn.Sigmoid)
+CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+# On a CPU, a stack is fastest while its weights stay in the cache.
+STACK_BYTES = {"cpu": 8 << 20, "cuda": 256 << 20}
+TALLEST_STACK = 128
+
+
+@dataclass(frozen=True)
+class Strategy:
+    stack: type[Stack]
+    height: int
+
+
+def choose_strategy(module: nn.Module, sample: Tensor) -> Strategy:
+    """`sample` is a small batch on the device that will train."""
+    device = sample.device.type
+    height = min(TALLEST_STACK, STACK_BYTES[device] // size_in_bytes(module.state_dict()))
+    if _is_dense(module):
+        return Strategy(DenseStack, max(1, height))
+    # vmap turns convolutions into grouped ones, which a CPU runs more slowly than a loop.
+    slower = device == "cpu" and any(isinstance(m, CONVOLUTIONS) for m in module.modules())
+    if height > 1 and not slower and _can_map(module, sample):
+        return Strategy(MappedStack, height)
+    return Strategy(SingleStack, 1)
+
+
+def _is_dense(module: nn.Module) -> bool:
+    if type(module) is not nn.Sequential or len(list(module.children())) != len(module):
+        return False
+    first, *layers = module
+    return (
+        type(first) is nn.Flatten
+        and (first.start_dim, first.end_dim) == (1, -1)
+        and all(parameter.requires_grad for parameter in module.parameters())
+        and all(
+            layer.bias is not None
+            if type(layer) is nn.Linear
+            else type(layer) in ACTIVATIONS and not getattr(layer, "inplace", False)
+            for layer in layers
+        )
+    )
+
+
+def _can_map(module: nn.Module, sample: Tensor) -> bool:
+    # Padding would enter BatchNorm's statistics. vmap itself refuses dropout and branching.
+    if any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in module.modules()):
+        return False
+    if len(module.state_dict()) != len(list(module.parameters())):
+        return False
+    try:
+        MappedStack(module.train(), [module.state_dict()]).gradients(sample[None], torch.sum)
+    except RuntimeError:
+        return False
+    return True

@@ -1,0 +1,63 @@
+"""What the engine is asked to do, stated for one model."""
+
+import math
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, TypeVar
+
+from torch import Tensor
+
+from fuaudit.arrays import Rows
+from fuaudit.models.state import State
+
+T = TypeVar("T")
+OptimizerName = Literal["sgd", "adam", "adamw"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    optimizer: OptimizerName = "sgd"
+    lr: float = 0.1
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    epochs: float = 1
+    batch_size: int = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Train one model from `start` on `rows` of the engine's records.
+
+    The optional rules see this model alone, however many train beside it.
+    """
+
+    start: State
+    rows: Rows
+    recipe: Recipe
+    seed: int
+    loss: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
+    """(logits, labels, rows) of a batch to one loss per record. Default: cross-entropy."""
+    gradient_rule: Callable[[State, State], None] | None = None
+    """Given (parameters, gradients), changes the gradients in place before each step."""
+    projection: Callable[[State], None] | None = None
+    """Changes the parameters in place after each step."""
+
+    @property
+    def batch_size(self) -> int:
+        return max(1, min(self.recipe.batch_size, len(self.rows)))
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.rows) / self.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(self.recipe.epochs * self.steps_per_epoch)
+
+
+Program: TypeAlias = Generator[list[Task], list[State], T]
+"""A procedure for one model, such as FedAvg or an unlearner.
+
+It yields the tasks that it needs next and is sent their trained weights, so the engine can run
+many programs in step and stack the tasks of all of them.
+"""

@@ -1,0 +1,1 @@
+"""Rounds, their history and the run folder."""

@@ -1,0 +1,39 @@
+"""A model's weights as a plain dictionary, and arithmetic on them."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+State = dict[str, Tensor]
+
+
+def differences(states: Sequence[State], origin: State) -> State:
+    """Each state minus `origin`, stacked along a new first axis. Integer buffers are left out."""
+    return {
+        name: torch.stack([state[name] for state in states]).sub_(tensor)
+        for name, tensor in origin.items()
+        if tensor.is_floating_point()
+    }
+
+
+def moved(origin: State, updates: State, weights: Tensor) -> State:
+    """`origin` plus the weighted sum of stacked updates."""
+    return origin | {name: plus(origin[name], update, weights) for name, update in updates.items()}
+
+
+def plus(origin: Tensor, stacked: Tensor, weights: Tensor) -> Tensor:
+    total = weights.to(stacked) @ stacked.reshape(len(stacked), -1)
+    return origin + total.view(origin.shape)
+
+
+def on_device(state: State, device: torch.device) -> State:
+    return {name: tensor.to(device) for name, tensor in state.items()}
+
+
+def size_in_bytes(state: State) -> int:
+    return sum(tensor.nbytes for tensor in state.values())
+
+
+def non_finite(state: State) -> list[str]:
+    return [name for name, tensor in state.items() if not tensor.isfinite().all()]

@@ -1,0 +1,40 @@
+"""How long work tells whoever is listening how far it has come. By default nobody is."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+Advance = Callable[[float], None]
+Listener = Callable[[str, float], AbstractContextManager[Advance]]
+
+
+def _ignore(amount: float) -> None:
+    pass
+
+
+_listener: ContextVar[Listener] = ContextVar("listener", default=lambda *_: nullcontext(_ignore))
+_advance: ContextVar[Advance] = ContextVar("advance", default=_ignore)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+@contextmanager
+def stage(description: str, total: float) -> Iterator[None]:
+    """Training stages count the records passed through a model."""
+    with _listener.get()(description, total) as advance_stage:
+        token = _advance.set(advance_stage)
+        try:
+            yield
+        finally:
+            _advance.reset(token)
+
+
+def advance(amount: float = 1) -> None:
+    _advance.get()(amount)

@@ -1,0 +1,70 @@
+"""An audit's result as one compact table."""
+
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from fuaudit.audit.checks import CHECKS
+from fuaudit.audit.result import AuditResult, Check, Verdict
+from fuaudit.report.text import printable
+
+STYLES = {
+    Verdict.PASS: "green",
+    Verdict.FAIL: "bold red",
+    Verdict.INCONCLUSIVE: "yellow",
+    Verdict.SKIPPED: "dim",
+}
+
+
+def render_audit(result: AuditResult) -> Group:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table.add_column("Check")
+    for heading in ("Value", "95% interval", "Limit"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("Verdict", no_wrap=True)
+    for name, check in result.checks.items():
+        title = Text.assemble(CHECKS[name].title, (f" ({name})", "dim"))
+        table.add_row(title, *_figures(name, check), Text(check.verdict, STYLES[check.verdict]))
+
+    records, shadows = result.records, result.shadow_models
+    basis = (
+        f"{records['forget']:,} forgotten records against {records['holdout']:,} unseen ones; "
+        f"{shadows.trained + shadows.cached} shadow models; {result.threat} threat."
+    )
+    skipped = dict.fromkeys(c.reason for c in result.checks.values() if c.verdict == "skipped")
+    headline = Text(f"{result.verdict.upper()}. ", f"bold {STYLES[result.verdict]}")
+    return Group(
+        table,
+        "",
+        Text(" ".join(map(printable, [basis, *skipped, *result.assumptions])), "dim"),
+        "",
+        Text.assemble(headline, result.summary),
+        "",
+        Text("What to do next", "bold"),
+        bullets(result.next_steps),
+    )
+
+
+def bullets(items: list[str]) -> Table:
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column()
+    grid.add_column(overflow="fold")
+    for item in items:
+        grid.add_row("-", printable(item))
+    return grid
+
+
+def _figures(name: str, check: Check) -> tuple[str, str, str]:
+    definition = CHECKS[name]
+    form = ".2f" if definition.perfect is not None else ".1%"
+    floor, ceiling = definition.allowed(check.limit)
+    if name == "reconstructed":
+        limit = f"{ceiling:g}"
+    elif definition.perfect is None:
+        limit = f"{100 * ceiling:g}%"
+    else:
+        limit = f"{round(floor, 6):g} to {ceiling:g}"
+    if check.value is None:
+        return "-", "-", limit
+    return f"{check.value:z{form}}", f"{check.low:z{form}} to {check.high:z{form}}", limit

@@ -1,0 +1,23 @@
+"""The cheap baseline: keep training without the records, and hope that they fade."""
+
+from pydantic import NonNegativeInt
+
+from fuaudit.engine.task import Program
+from fuaudit.federated.fedavg import Federation
+from fuaudit.models.state import State
+from fuaudit.unlearners.base import Deletion, Need, Unlearner
+
+
+class Finetune(Unlearner):
+    name = "finetune"
+    summary = "Trains the before model for a few more rounds, without the records"
+    actor = "all clients"
+    needs = frozenset({Need.BEFORE, Need.RETAINED})
+
+    rounds: NonNegativeInt = 5
+
+    def unlearn(self, deletion: Deletion) -> Program[State]:
+        return deletion.heal(deletion.before, self.rounds)
+
+    def epochs(self, federation: Federation) -> float:
+        return self.rounds * federation.recipe.epochs

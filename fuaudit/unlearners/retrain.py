@@ -1,0 +1,28 @@
+"""Exact unlearning: train again without the records."""
+
+from dataclasses import replace
+
+from fuaudit.engine.task import Program
+from fuaudit.federated.fedavg import Federation, fedavg
+from fuaudit.models.state import State
+from fuaudit.seeds import derive
+from fuaudit.unlearners.base import Deletion, Need, Unlearner
+
+
+class Retrain(Unlearner):
+    name = "retrain"
+    summary = "Trains again from new initial weights, without the records"
+    actor = "all clients"
+    needs = frozenset({Need.RETAINED})
+
+    # Sharing the old start makes the two models so alike that their difference leaks the deletion.
+    same_start: bool = False
+
+    def unlearn(self, deletion: Deletion) -> Program[State]:
+        federation = deletion.retained
+        if not self.same_start:
+            federation = replace(federation, seed=derive(deletion.seed, "retrain"))
+        return fedavg(federation, deletion.engine.initial(federation.initial_seed))
+
+    def epochs(self, federation: Federation) -> float:
+        return federation.epochs
