@@ -15,7 +15,7 @@ from fuaudit.data.requests import FORMS, Request, resolve_request
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError
 from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.run import Run, holds_run, open_run, recipe_of
+from fuaudit.federated.run import MANIFEST, Run, holds_run, open_run, recipe_of
 from fuaudit.files import PathLike, sha256
 from fuaudit.models.checkpoints import load_checkpoint
 from fuaudit.settings import SETTINGS_FILE, read_settings, refuse_loosening, settings_in
@@ -55,7 +55,9 @@ def attack(
     options = settings.audit.under(chosen | {"gate": gate, "seed": seed})
     policy = settings.limits.under(limits or {}, "--limit")
     if not holds_run(folder):
-        raise InputError(f"{folder}: holds no run, so there is no data to audit with. Give --dir.")
+        raise InputError(
+            f"{folder / MANIFEST}: is missing, so there is no run to audit. Give --dir."
+        )
 
     run = open_run(folder, settings_in(folder).data, resolve_device(device))
     inputs["data"] = Input(sha256=run.data.sha256, path=Path(run.data.name))

@@ -16,6 +16,7 @@ from fuaudit.seeds import generator
 from fuaudit.settings import Limits
 
 FALSE_POSITIVE_RATE = 0.01
+SPREAD_DOUBTFUL, SPREAD_CERTAIN = 0.01, 0.001
 NO_SCORES = "The attack gave no usable scores, because a model's outputs are not finite."
 
 
@@ -101,13 +102,14 @@ def _record_influence(case: Case, seen: Observations, limit: float) -> tuple[Che
     if influence.before_shows_trace:
         undefined = "The after model is too unlike a trained one to compare. Check that file."
     check = judge("influence", influence.estimate, limit, len(seen.forget), undefined)
-    if influence.uneven and check.verdict != Verdict.FAIL:
+    if influence.spread_p_value <= SPREAD_DOUBTFUL and check.verdict != Verdict.FAIL:
         reason = (
             "Some forgotten records are still held and others are overshot: the average hides "
             "it, but one by one they differ from unseen records."
         )
         # Inexact references can raise this flag by themselves.
-        verdict = Verdict.FAIL if case.exact_references else Verdict.INCONCLUSIVE
+        certain = case.exact_references and influence.spread_p_value <= SPREAD_CERTAIN
+        verdict = Verdict.FAIL if certain else Verdict.INCONCLUSIVE
         check = check.model_copy(update={"verdict": verdict, "reason": reason})
     return check, influence.before_shows_trace
 

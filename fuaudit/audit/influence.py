@@ -11,9 +11,9 @@ from scipy.special import expit
 
 from fuaudit.arrays import Floats, Rows
 from fuaudit.audit.intervals import Estimate, Z, fieller
+from fuaudit.data.partitions import by_group
 
-RESAMPLES = 1000
-SPREAD_P_VALUE = 0.01
+PERMUTATIONS = 1999
 SPREAD_SHARE = 0.25
 
 
@@ -22,8 +22,8 @@ class Influence:
     estimate: Estimate
     """Undefined where the before model shows no trace to remove."""
     before_shows_trace: bool
-    uneven: bool = False
-    """Records differ from the holdout one by one, though over- and under-forgetting may cancel."""
+    spread_p_value: float = 1
+    """Low where records stand out one by one, though over- and under-forgetting may cancel."""
 
 
 class _Contrast:
@@ -54,8 +54,11 @@ class _Contrast:
         fitting = (self.shares @ self.design[self.forget] @ self.solver) ** 2
         self.variance_weights = (sampling + fitting) * self.inflation
 
-        centred = expected[self.holdout] - np.average(expected[self.holdout], weights=weights)
-        self.slope_weights = weights * centred / (weights @ centred**2)
+        # Within strata, so that a class's bias can neither fake a slope nor inflate it.
+        own = strata[self.holdout]
+        totals = np.bincount(own, weights * expected[self.holdout])
+        centred = expected[self.holdout] - totals[own] / np.bincount(own, weights)[own]
+        self.slope_weights = weights * centred / (weights @ centred**2 + 1e-12)
 
     @property
     def parts(self) -> tuple[slice, slice]:
@@ -65,7 +68,7 @@ class _Contrast:
         """In the references' units, so that rescaling the logits hides nothing."""
         slope = self.slope_weights @ margins[self.holdout]
         fitted = self.design @ (self.solver @ margins[self.holdout])
-        return np.asarray((margins - fitted) / (slope if slope > 1e-9 else np.nan))
+        return np.asarray((margins - fitted) / (slope if slope > 1e-6 else np.nan))
 
     def signal(self, residuals: Floats) -> float:
         return float(self.shares @ residuals[self.forget])
@@ -96,7 +99,7 @@ def measure_influence(
         contrast.covariance(old, old),
         z,
     )
-    return Influence(estimate, True, _is_uneven(contrast, old, new, strata, rng))
+    return Influence(estimate, True, _spread_p_value(contrast, old, new, strata, rng))
 
 
 def _overdispersion(references: Floats, strata: Rows, forgotten: int) -> float:
@@ -110,22 +113,23 @@ def _overdispersion(references: Floats, strata: Rows, forgotten: int) -> float:
     return float(np.sqrt(np.maximum(1, squares / variances)))
 
 
-def _is_uneven(
+def _spread_p_value(
     contrast: _Contrast, old: Floats, new: Floats, strata: Rows, rng: np.random.Generator
-) -> bool:
-    forget, holdout = contrast.parts
-    order = np.argsort(strata[holdout], kind="stable")
-    first, last = (
-        np.searchsorted(strata[holdout][order], strata[forget], side) for side in ("left", "right")
-    )
-    matched = last > first
+) -> float:
+    """A permutation test of the squared residuals within strata, or 1 if their excess is slight.
+
+    Resampling the holdout instead would miss the heavy tail and raise false alarms.
+    """
     squares = np.stack([old, new]) ** 2
-    observed = squares[:, forget] @ contrast.shares
-    unseen, weights = squares[:, holdout] * contrast.inflation, contrast.weights[holdout]
-    null = np.empty((RESAMPLES, 2))
-    for draw in null:
-        rows = order[rng.integers(first[matched], last[matched])]
-        draw[:] = unseen[:, rows] @ weights[rows] / weights[rows].sum()
-    p_value = (1 + np.sum(null[:, 1] >= observed[1])) / (1 + RESAMPLES)
+    squares[:, contrast.holdout] *= contrast.inflation
+    weighted = np.vstack([squares * contrast.weights, contrast.weights]).T
+    sums = np.zeros((PERMUTATIONS, 3))
+    for rows in by_group(np.arange(len(strata)), strata).values():
+        forgotten, own = np.sum(rows < contrast.forget.stop), weighted[rows]
+        for draw in sums if forgotten else ():
+            draw += own[rng.choice(len(rows), forgotten, replace=False, shuffle=False)].sum(0)
+    null, observed = sums[:, :2] / sums[:, 2:], squares[:, contrast.forget] @ contrast.shares
     old_excess, new_excess = observed - null.mean(0)
-    return bool(p_value < SPREAD_P_VALUE and new_excess > SPREAD_SHARE**2 * old_excess)
+    if not new_excess > SPREAD_SHARE**2 * old_excess:
+        return 1.0
+    return float(1 + np.sum(null[:, 1] >= observed[1])) / (1 + PERMUTATIONS)

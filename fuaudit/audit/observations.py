@@ -69,6 +69,14 @@ def observe(case: Case, models: int, seed: int) -> Observations:
     def outputs(state: State) -> Outputs:
         return Outputs(engine.logits(state, rows), labels)
 
+    before, after = outputs(case.before), outputs(case.after)
+    for name, own in (("before", before), ("after", after)):
+        if not np.isfinite(own.logits).all():
+            raise InputError(
+                f"The {name} model's outputs overflow or are NaN. Check that checkpoint, and the "
+                "scale of the data."
+            )
+
     for_classes = models // 3 if len(case.deleted_classes) else 0
     for_classes *= for_classes >= FEWEST_CLASS_REFERENCES
     jobs = plan_pairs(case, panel, models - for_classes, seed)
@@ -94,7 +102,7 @@ def observe(case: Case, models: int, seed: int) -> Observations:
         shadows.append(
             Pair(trained[index][0], after, unseen, position[job.decoys], others or [partner])
         )
-    target = Pair(outputs(case.before), outputs(case.after), known, known[:0], [*range(len(jobs))])
+    target = Pair(before, after, known, known[:0], [*range(len(jobs))])
     suspects = np.sort(position[np.concatenate([case.forget, holdout])])
     return Observations(
         rows,

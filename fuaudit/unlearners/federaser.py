@@ -66,4 +66,5 @@ class FedEraser(Unlearner):
 
 
 def _lengths(updates: Tensor) -> Tensor:
-    return updates.reshape(len(updates), -1).square().sum(1).sqrt()
+    lengths: Tensor = torch.linalg.vector_norm(updates.reshape(len(updates), -1), dim=1)
+    return lengths

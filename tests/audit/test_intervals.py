@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import norm
+from sklearn.metrics import roc_auc_score
+
+from fuaudit.audit.checks import judge
+from fuaudit.audit.intervals import Estimate, auc, paired_drop, tpr
+from fuaudit.audit.matching import draw_alike, mismatch
+from fuaudit.models.scores import margins
+
+scores = st.lists(st.integers(-4, 4), min_size=1, max_size=30).map(np.array)
+
+
+@given(scores, scores)
+def test_auc_agrees_with_scikit_learn_and_never_has_zero_width(positives, negatives):
+    truth = [1] * len(positives) + [0] * len(negatives)
+    value, low, high = auc(positives, negatives)
+    assert value == pytest.approx(roc_auc_score(truth, [*positives, *negatives]))
+    assert 0 <= low <= value <= high <= 1
+    assert high - low > 0.03
+
+
+@given(scores, scores)
+def test_tpr_lies_in_its_interval(positives, negatives):
+    value, low, high = tpr(positives, negatives, 0.01, np.random.default_rng(0))
+    assert 0 <= low <= value <= high <= 1
+    assert np.mean(positives > negatives.max()) <= value <= np.mean(positives >= negatives.max())
+
+
+@pytest.mark.parametrize("shift", [0, 1.5])
+def test_intervals_cover_the_truth(shift):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        positives, negatives = rng.normal(shift, 1, 150), rng.normal(0, 1, 600)
+        before = rng.random(400) < 0.9
+        truths = [
+            (auc(positives, negatives), norm.cdf(shift / np.sqrt(2))),
+            (tpr(positives, negatives, 0.01, rng), norm.sf(norm.isf(0.01) - shift)),
+            (paired_drop(before, before & (rng.random(400) > 0.05)), 0.045),
+        ]
+        covered.append([estimate.low <= truth <= estimate.high for estimate, truth in truths])
+    assert np.mean(covered, axis=0).min() >= 0.92
+
+
+@pytest.mark.parametrize(
+    ("name", "estimate", "limit", "verdict"),
+    [
+        ("influence", (0, -0.4, 0.4), 0.5, "pass"),
+        ("influence", (0.3, 0, 0.6), 0.5, "inconclusive"),
+        ("influence", (0.8, 0.6, 1), 0.5, "fail"),
+        ("influence", (-0.8, -1, -0.6), 0.5, "fail"),
+        ("influence", (0, -np.inf, 0.1), 0.5, "inconclusive"),
+        ("residual_auc", (0.2, 0.15, 0.25), 0.6, "fail"),
+        ("residual_auc", (0.43, 0.38, 0.48), 0.6, "inconclusive"),
+        ("residual_auc", auc(np.array([np.nan]), np.zeros(9)), 0.6, "inconclusive"),
+        ("accuracy_drop", (-0.2, -0.3, -0.1), 0.05, "pass"),
+    ],
+)
+def test_a_verdict_needs_the_whole_interval(name, estimate, limit, verdict):
+    assert judge(name, Estimate(*estimate), limit, 100, "undefined").verdict == verdict
+
+
+def test_margins_rank_records_on_which_the_softmax_has_saturated():
+    logits = np.array([[30, 0, 0], [0, 40, 0]], np.float32)
+    assert margins(logits, np.array([0, 1])) == pytest.approx([30 - np.log(2), 40 - np.log(2)])
+
+
+@given(st.integers(0, 999))
+def test_unseen_records_are_drawn_in_the_forget_sets_mix(seed):
+    rng = np.random.default_rng(seed)
+    skewed = rng.choice(8, 200, p=rng.dirichlet(np.full(8, 0.3)))
+    strata = np.concatenate([skewed, rng.integers(8, size=4000)])
+    drawn = draw_alike(np.arange(200, 4200), np.arange(200), strata, 2000, rng)
+    assert mismatch(drawn, np.arange(200), strata) <= 0.02
+    assert 400 <= len(set(drawn)) == len(drawn) <= 2010

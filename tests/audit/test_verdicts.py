@@ -1,0 +1,129 @@
+"""Whole audits of a small real run."""
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file, save_file
+
+import fuaudit
+from fuaudit.attacks import ATTACKS
+from fuaudit.engine.engine import Engine
+
+BEFORE, AFTER = "before.safetensors", "after.safetensors"
+
+
+def audit(after=AFTER, **options):
+    return fuaudit.attack(BEFORE, after, **{"shadows": 8, "attacks": []} | options)
+
+
+def altered(change):
+    state = load_file(BEFORE)
+    change(state)
+    save_file(state, "altered.safetensors")
+    return "altered.safetensors"
+
+
+def test_retraining_passes_and_no_shadow_trains_on_a_scored_record(in_run, monkeypatch):
+    train, seen = Engine.train, set()
+
+    def spy(engine, tasks):
+        seen.update(row for task in tasks for row in task.rows)
+        return train(engine, tasks)
+
+    monkeypatch.setattr(Engine, "train", spy)
+    result = audit()
+    assert result.checks["influence"].verdict == result.checks["residual_auc"].verdict == "pass"
+    assert result.checks["deletion_auc"].low > 0.55
+    assert all(control.holds for control in result.controls.values())
+    assert seen
+    assert not seen & {*result.scores["forget"].rows, *result.scores["holdout"].rows}
+
+
+def test_the_untouched_model_fails(in_run):
+    result = audit(BEFORE)
+    assert (result.verdict, result.exit_code) == ("fail", 1)
+    assert result.checks["influence"].value == pytest.approx(1)
+    assert result.checks["residual_auc"].low > 0.55
+
+
+def test_finetuning_fails(in_run):
+    fuaudit.unlearn("finetune", settings={"rounds": 1}, force=True)
+    assert audit().checks["influence"].verdict == "fail"
+
+
+def test_shrunken_logits_fail(in_run):
+    after = altered(lambda state: [state[name].div_(3) for name in ("fc2.weight", "fc2.bias")])
+    assert audit(after).checks["influence"].verdict == "fail"
+
+
+def test_outputs_that_overflow_are_refused(in_run):
+    with pytest.raises(fuaudit.InputError, match="overflow"):
+        audit(altered(lambda state: state["fc2.weight"].fill_(3e38)))
+
+
+def test_a_ruined_model_fails(in_run):
+    result = audit(altered(lambda state: state["fc2.weight"].zero_()), shadows=4)
+    assert result.checks["accuracy_drop"].verdict == result.verdict == "fail"
+    assert result.checks["influence"].verdict != "pass"
+
+
+def test_swapped_files_never_pass(in_run):
+    assert fuaudit.attack(AFTER, BEFORE, shadows=6, attacks=[]).verdict != "pass"
+
+
+@pytest.mark.parametrize("share", [0.0005, 0.005])
+def test_a_handful_of_records_never_passes_however_loose_the_limits(in_run, share):
+    fuaudit.unlearn("retrain", forget=f"random:{share}", force=True)
+    loose = {"influence": 99, "residual_auc": 1, "deletion_auc": 1, "deletion_tpr": 1}
+    result = audit(limits=loose, shadows=4, attacks=["distance-mlp"])
+    assert (result.verdict, result.exit_code) == ("inconclusive", 3)
+
+
+def test_shadows_unlike_the_before_model_never_give_a_pass(in_run):
+    toml = in_run / "fuaudit.toml"
+    toml.write_text(toml.read_text().replace("lr = 0.3", "lr = 0.001"))
+    result = audit()
+    assert not result.controls["shadows_resemble_before"].holds
+    assert result.verdict == "inconclusive"
+
+
+def test_a_skewed_client_does_not_look_like_a_leak(in_empty, digits):
+    options = {"clients": 4, "rounds": 12, "train_size": 2000, "partition": "dirichlet:0.3"}
+    fuaudit.unlearn("retrain", data=digits, **options)
+    checks = audit().checks
+    assert checks["residual_auc"].low < 0.5 < checks["residual_auc"].high
+    assert checks["influence"].low < 0 < checks["influence"].high
+
+
+def test_a_deleted_class_is_not_hidden_by_silencing_its_output(in_run):
+    fuaudit.unlearn("retrain", forget="class:7", force=True)
+    retrained = audit(shadows=18)
+    assert retrained.checks["influence"].verdict != "fail"
+    assert retrained.checks["accuracy_drop"].verdict == "pass"
+    silenced = altered(lambda state: (state["fc2.weight"][7].zero_(), state["fc2.bias"][7].zero_()))
+    assert audit(silenced, forget="class:7", shadows=18).checks["influence"].verdict == "fail"
+
+
+def test_when_only_the_pair_leaks_it_says_so_and_after_only_passes(in_run):
+    result = audit(limits={"deletion_auc": 0.52})
+    assert result.verdict == "fail"
+    assert "unlearning worked" in result.summary
+    assert "old checkpoint" in result.next_steps[0]
+    result = audit(limits={"deletion_auc": 0.52}, threat="after-only")
+    assert (result.verdict, result.checks["deletion_auc"].verdict) == ("pass", "skipped")
+
+
+@pytest.mark.parametrize("shadows", [2, 3, 5])
+def test_any_number_of_shadows_is_trained_exactly(in_run, shadows):
+    result = audit(BEFORE, shadows=shadows)
+    assert (result.shadow_models.trained, result.verdict) == (shadows, "fail")
+
+
+def test_every_attack_runs_and_calibration_beats_the_difference_classifiers(in_run):
+    fuaudit.unlearn("retrain", settings={"same-start": True}, force=True)
+    attacks = {attack.name: attack for attack in audit(attacks="all").attacks}
+    assert attacks.keys() == ATTACKS.keys()
+    chen = [attack for attack in attacks.values() if attack.deg_count is not None]
+    assert len(chen) == 20
+    assert attacks["calibrated-pair"].auc > max(attack.auc for attack in chen) > 0.53
+    assert attacks["calibrated-pair"].auc > attacks["calibrated-before"].auc
+    assert np.isfinite([attack.auc for attack in attacks.values()]).all()
