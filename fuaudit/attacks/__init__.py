@@ -9,7 +9,7 @@ from fuaudit.errors import pick
 
 BEHIND_CHECKS = [CALIBRATED_AFTER, CALIBRATED_PAIR, CALIBRATED_BEFORE]
 ATTACKS = {a.name: a for a in [*BEHIND_CHECKS, *DIFFERENCE_ATTACKS, *BASELINES.values()]}
-DEFAULT_ATTACKS = ["sorted-difference-forest"]
+DEFAULT_ATTACKS = ["sorted-difference-tree"]
 
 
 def choose_attacks(names: Sequence[str] | None) -> list[Attack]:

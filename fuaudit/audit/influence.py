@@ -125,7 +125,7 @@ def _spread_p_value(
     weighted = np.vstack([squares * contrast.weights, contrast.weights]).T
     sums = np.zeros((PERMUTATIONS, 3))
     for rows in by_group(np.arange(len(strata)), strata).values():
-        forgotten, own = np.sum(rows < contrast.forget.stop), weighted[rows]
+        forgotten, own = int(np.sum(rows < contrast.forget.stop)), weighted[rows]
         for draw in sums if forgotten else ():
             draw += own[rng.choice(len(rows), forgotten, replace=False, shuffle=False)].sum(0)
     null, observed = sums[:, :2] / sums[:, 2:], squares[:, contrast.forget] @ contrast.shares

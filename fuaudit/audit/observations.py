@@ -91,17 +91,7 @@ def observe(case: Case, models: int, seed: int) -> Observations:
         seen = position[job.federation.rows]
         own[seen[seen >= 0]] = np.nan
     known = position[panel]
-    shadows = []
-    for index, job in enumerate(jobs):
-        # A job that unlearns nothing pairs with its neighbour, which is a model retrained without
-        # its decoys.
-        partner = index if job.unlearner else (index ^ 1 if index ^ 1 < len(jobs) else 0)
-        unseen = known[~np.isnan(margins[[index, partner]][:, known]).any(0)]
-        after = trained[index][1] if job.unlearner else trained[partner][0]
-        others = [other for other in range(len(jobs)) if other not in (index, partner)]
-        shadows.append(
-            Pair(trained[index][0], after, unseen, position[job.decoys], others or [partner])
-        )
+    shadows = [_pair(i, jobs, trained, margins, known, position) for i in range(len(jobs))]
     target = Pair(before, after, known, known[:0], [*range(len(jobs))])
     suspects = np.sort(position[np.concatenate([case.forget, holdout])])
     return Observations(
@@ -114,6 +104,23 @@ def observe(case: Case, models: int, seed: int) -> Observations:
         class_influence,
         sum(job.models for job in jobs + references),
     )
+
+
+def _pair(
+    index: int,
+    jobs: list[ShadowJob],
+    trained: list[list[Outputs]],
+    margins: Floats,
+    known: Rows,
+    position: Rows,
+) -> Pair:
+    """A job that unlearns nothing pairs with its neighbour, which lacks its decoys."""
+    job = jobs[index]
+    partner = index if job.unlearner else (index ^ 1 if index ^ 1 < len(jobs) else 0)
+    unseen = known[~np.isnan(margins[[index, partner]][:, known]).any(0)]
+    after = trained[index][1] if job.unlearner else trained[partner][0]
+    others = [other for other in range(len(jobs)) if other not in (index, partner)]
+    return Pair(trained[index][0], after, unseen, position[job.decoys], others or [partner])
 
 
 def _class_influence(

@@ -1,5 +1,7 @@
 """Whether a column holds numbers or text, and what its cells mean."""
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -18,7 +20,7 @@ _DECORATED = "-?[$€£] ?-?[\\d.,]+|-?[\\d.,]+[ \u00a0]?[%€$£]|\\([\\d.,]+\\
 
 def canonical(value: object) -> str:
     """One spelling for values that mean the same: 7, 7.0 and "07", or "Male" and "male"."""
-    text = str(value).strip().casefold()
+    text = unicodedata.normalize("NFKC", str(value)).strip().casefold()
     try:
         number = float(_TRUTH.get(text, text))
     except ValueError:

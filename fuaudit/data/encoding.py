@@ -142,7 +142,7 @@ def fit_encoding(data: Dataset, drop: Sequence[str] = ()) -> Encoding:
             mean, deviation = np.nan_to_num([column.mean(), column.std(ddof=0)])
             columns.append(Numbers(name=name, mean=mean, scale=deviation or 1, fill=mean))
             continue
-        categories = sorted(column.unique())
+        categories = sorted({canonical(value): value for value in sorted(column.unique())}.values())
         if len(categories) > min(MOST_CATEGORIES, max(50, len(data) / 2)):
             raise InputError(
                 f"{data.name}: column {name!r} has {len(categories):,} distinct values, like an "

@@ -1,6 +1,7 @@
 """One clean table from any source: named columns that hold either numbers or text."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -16,7 +17,7 @@ _INDEX = re.compile(r"|unnamed: \d+|__index_level_\d+__")
 
 def column_key(name: str) -> str:
     """Names match whatever their case and their spaces, hyphens or underscores."""
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def find_column(source: str, columns: Iterable[str], name: str) -> str:
