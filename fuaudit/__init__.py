@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from fuaudit.api.attack import attack
     from fuaudit.api.catalog import catalog as list
     from fuaudit.api.demo import demo
+    from fuaudit.api.init import init
+    from fuaudit.api.inspect import inspect
     from fuaudit.api.train import train
     from fuaudit.api.unlearn import unlearn
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "attack", "demo", "list", "train", "unlearn"]
+__all__ = ["InputError", "attack", "demo", "init", "inspect", "list", "train", "unlearn"]
 
 
 def __getattr__(name: str) -> Any:

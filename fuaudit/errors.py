@@ -7,10 +7,40 @@ from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+LFS_POINTER = b"version https://git-lfs"
 
 
 class InputError(Exception):
-    """Bad usage or input. The message names the file, the cause and the remedy."""
+    """Bad usage or input. The message names the file, the cause and the remedy.
+
+    Problems that were found together are its `args`, one line each.
+    """
+
+    def __str__(self) -> str:
+        return "\n".join(self.args)
+
+
+class Problems:
+    """Collects input errors, so that one run reports them all."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def add(self, line: str | None) -> None:
+        if line and line not in self.lines:
+            self.lines.append(line)
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            for line in error.args:
+                self.add(line)
+
+    def raise_any(self) -> None:
+        if self.lines:
+            raise InputError(*self.lines)
 
 
 def some(items: Iterable[object], most: int = 8) -> str:
@@ -33,9 +63,15 @@ def reading(path: Path, kind: str, remedy: str = "Copy or save it again.") -> It
     if path.is_file() and path.stat().st_size == 0:
         raise InputError(f"{path}: the file is empty. {remedy}")
     try:
+        if path.is_file():
+            with path.open("rb") as file:
+                if file.read(len(LFS_POINTER)) == LFS_POINTER:
+                    raise InputError(f"{path}: is a Git LFS pointer. Fetch it with: git lfs pull")
         yield
-    except (InputError, MemoryError):
+    except InputError:
         raise
+    except MemoryError as error:
+        raise InputError(f"{path}: does not fit in memory, or is damaged. {remedy}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: the text is not UTF-8. Save it as UTF-8.") from error
     except OSError as error:

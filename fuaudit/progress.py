@@ -36,5 +36,11 @@ def stage(description: str, total: float) -> Iterator[None]:
             _advance.reset(token)
 
 
+def note(text: str) -> None:
+    """A stage with no work: just something to say."""
+    with stage(text, 0):
+        pass
+
+
 def advance(amount: float = 1) -> None:
     _advance.get()(amount)

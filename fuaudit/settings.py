@@ -1,14 +1,19 @@
 """`fuaudit.toml`: the data, the model, the training recipe and the limits."""
 
+import os
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomlkit
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
+from fuaudit.data.readers import is_name
+from fuaudit.data.requests import is_request
 from fuaudit.errors import InputError, reading
 from fuaudit.files import write_whole
 from fuaudit.schema import Options
+from fuaudit.usercode import names_code, relocated, same_code
 
 SETTINGS_FILE = "fuaudit.toml"
 FORMAT = 1
@@ -17,14 +22,30 @@ MOST_SHADOWS = 4096
 Names = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
 
 
+def _joined(numbers: Any) -> Any:
+    return ",".join(map(_joined, numbers)) if isinstance(numbers, list | tuple) else str(numbers)
+
+
 class DataOptions(Options):
     source: str = "mnist"
     label: str | None = None
     drop: Names = Field(default_factory=list)
+    forget: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
+        Field(default_factory=list)
+    )
+    shadow: str | None = None
+    retain: str | None = None
+    holdout: str | None = None
+    classes: Names = Field(default_factory=list)
+    normalize: Annotated[str, BeforeValidator(_joined)] | None = None
+    transform: str | None = None
 
 
 class ModelOptions(Options):
-    name: str = "mlp"
+    name: str | None = None
+    activation: str | None = None
+    weights_key: str | None = None
+    init: str | None = None
 
 
 class TrainingOptions(Options):
@@ -38,6 +59,7 @@ class TrainingOptions(Options):
     weight_decay: float = Field(default=0, ge=0)
     epochs: PositiveInt = Field(default=2, le=100_000)
     batch_size: PositiveInt = 32
+    trainer: str | None = None
     seed: int = 0
 
 
@@ -69,17 +91,66 @@ class Settings(Options):
 
 
 def read_settings(path: Path) -> Settings:
+    """Its paths, which are relative to the file, come back relative to the current folder."""
     values = _document(path).unwrap()
     if values.get("format", FORMAT) != FORMAT:
         raise InputError(
             f"{path}: has format {values['format']}, and this fuaudit reads {FORMAT}. Upgrade it."
         )
-    return Settings.parse(values, path)
+    return with_paths(Settings.parse(values, path), within(path.parent))
 
 
-def settings_in(folder: Path) -> Settings:
+def settings_in(folder: Path, named: Collection[object] = ()) -> Settings:
+    """The file that lies in `folder`. It may name only code that the caller has `named` too."""
     path = folder / SETTINGS_FILE
-    return read_settings(path) if path.exists() else Settings()
+    if not path.exists():
+        return Settings()
+    settings = read_settings(path)
+    data, specs = settings.data, [settings.model.name, settings.training.trainer]
+    specs += [data.source, *data.forget, data.shadow, data.retain, data.holdout, data.transform]
+    always = (data.transform, settings.training.trainer)
+    for spec in filter(None, specs):
+        if (names_code(spec) or spec in always) and not any(same_code(spec, own) for own in named):
+            raise InputError(
+                f"{path}: would run the code {spec}, which a file that was merely found may not "
+                f"do. If you trust it, name that code yourself or pass --config {path}."
+            )
+    return settings
+
+
+def with_paths(settings: Settings, move: Callable[[str], str]) -> Settings:
+    """The same settings, with every path changed by `move`."""
+
+    def moved(spec: Any) -> Any:
+        if isinstance(spec, list):
+            return [moved(own) for own in spec]
+        if names_code(spec):
+            return relocated(spec, move)
+        if spec.startswith("rows:"):
+            return f"rows:{move(spec.removeprefix('rows:'))}"
+        return spec if is_name(spec) or is_request(spec) else move(spec)
+
+    def section(options: Options, *paths: str) -> Options:
+        return options.under({k: moved(v) for k, v in options.given().items() if k in paths and v})
+
+    model = section(settings.model, "init", *["name"] * names_code(settings.model.name))
+    data = section(settings.data, "source", "forget", "shadow", "retain", "holdout", "transform")
+    training = section(settings.training, "trainer")
+    return settings.under({"data": data, "model": model, "training": training})
+
+
+def within(folder: Path) -> Callable[[str], str]:
+    return lambda path: path if folder == Path() else str(folder / path)
+
+
+def relative_to(folder: Path) -> Callable[[str], str]:
+    """Paths are stored relative to the file that names them, so that all can move together."""
+
+    def move(path: str) -> str:
+        relative = Path(os.path.relpath(Path(path).resolve(), folder.resolve())).as_posix()
+        return f"./{relative}" if is_name(relative) else relative
+
+    return move
 
 
 def refuse_loosening(settings: Settings, path: Path) -> None:
@@ -108,7 +179,8 @@ def write_settings(path: Path, sections: dict[str, dict[str, Any]]) -> None:
         table = document.setdefault(name, tomlkit.table())
         for key, value in values.items():
             if value is not None and value != []:
-                table[key if key in table or name == "limits" else key.replace("_", "-")] = value
+                table[key if key in table else key.replace("_", "-")] = value
+    document.setdefault("limits", Limits().model_dump())
     write_whole(path, tomlkit.dumps(document))
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from fuaudit.attacks import ATTACKS, choose_attacks
 from fuaudit.data.bundled import SAMPLES
+from fuaudit.data.images import TORCHVISION
 from fuaudit.models.builtin import MODELS
 from fuaudit.schema import Result
 from fuaudit.unlearners import UNLEARNERS
@@ -61,5 +62,9 @@ def catalog() -> Catalog:
         ],
         defenses=[],
         models=[Entry(name=name, summary=model.summary) for name, model in MODELS.items()],
-        datasets=[Entry(name=name, summary=sample.summary) for name, sample in SAMPLES.items()],
+        datasets=[Entry(name=name, summary=sample.summary) for name, sample in SAMPLES.items()]
+        + [
+            Entry(name=name, summary=f"{kind}, downloaded by torchvision")
+            for name, kind in TORCHVISION.items()
+        ],
     )

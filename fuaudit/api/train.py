@@ -2,22 +2,22 @@
 
 import io
 import time
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
 from fuaudit import progress
+from fuaudit.api.arguments import TrainArguments, in_memory, settings_for, with_arguments
+from fuaudit.api.sources import read_named
 from fuaudit.data.bundled import SAMPLES
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import fit_encoding
 from fuaudit.data.partitions import Role, split_data
-from fuaudit.data.readers import Source, read_data
 from fuaudit.engine.devices import resolve_device
-from fuaudit.errors import InputError, pick
+from fuaudit.errors import InputError
 from fuaudit.federated.fedavg import fedavg
 from fuaudit.federated.run import (
     BEFORE,
@@ -25,36 +25,22 @@ from fuaudit.federated.run import (
     Manifest,
     Run,
     holds_run,
-    located_source,
-    stored_source,
 )
 from fuaudit.files import PathLike, write_whole
 from fuaudit.models.builtin import MODELS
 from fuaudit.models.state import non_finite
 from fuaudit.schema import Result
-from fuaudit.settings import Settings, TrainingOptions, settings_in
+from fuaudit.settings import (
+    DataOptions,
+    ModelOptions,
+    Settings,
+    TrainingOptions,
+    relative_to,
+    with_paths,
+)
+from fuaudit.usercode import names_code
 
-ADAM_LR = 1e-3
-
-
-class TrainArguments(TypedDict, total=False):
-    """What is left out comes from the folder's `fuaudit.toml`, or else has its default."""
-
-    data: Source | None
-    label: str | None
-    drop: Sequence[str] | None
-    model: str | None
-    clients: int | None
-    rounds: int | None
-    partition: str | None
-    train_size: int | None
-    optimizer: str | None
-    lr: float | None
-    momentum: float | None
-    weight_decay: float | None
-    epochs: int | None
-    batch_size: int | None
-    seed: int | None
+OTHER_RATES = {"sgd": 0.1, "adam": 1e-3, "adamw": 1e-3}
 
 
 class TrainResult(Result):
@@ -73,29 +59,19 @@ class TrainResult(Result):
 
 def train(
     *,
+    config: PathLike | None = None,
     dir: PathLike = ".",
     device: str = "auto",
     force: bool = False,
     **arguments: Unpack[TrainArguments],
 ) -> TrainResult:
     """Train a federation, and write `before.safetensors`, its history and `fuaudit.toml`."""
-    return train_run(plan_run(Path(dir), arguments, device, force))
+    return train_run(plan_run(Path(dir), arguments, config, device, force))
 
 
-def with_arguments(settings: Settings, arguments: TrainArguments) -> Settings:
-    """All but the data's source, which is a path from the caller's folder and not the run's."""
-    given: dict[str, Any] = dict(arguments)
-    given.pop("data", None)
-    return settings.under(
-        {
-            "data": settings.data.under({key: given.pop(key, None) for key in ("label", "drop")}),
-            "model": settings.model.under({"name": given.pop("model", None)}),
-            "training": settings.training.under(given),
-        }
-    )
-
-
-def plan_run(folder: Path, arguments: TrainArguments, device: str, force: bool) -> Run:
+def plan_run(
+    folder: Path, arguments: TrainArguments, config: PathLike | None, device: str, force: bool
+) -> Run:
     """Check everything and share out the data. Nothing is written."""
     if holds_run(folder):
         raise InputError(
@@ -103,29 +79,37 @@ def plan_run(folder: Path, arguments: TrainArguments, device: str, force: bool) 
         )
     if (folder / BEFORE).exists() and not force:
         raise InputError(f"{folder / BEFORE}: exists. Use another --dir, or --force to replace it.")
-    settings = with_arguments(settings_in(folder), arguments)
-    source = arguments.get("data")
-    if source is None:
-        source = located_source(settings.data.source, folder)
-    data = read_data(source, settings.data.label)
+    settings = with_arguments(settings_for(folder, config, arguments), arguments)
+    held = in_memory(arguments)
+    if "model" in held:
+        raise InputError("A run must be able to rebuild its model. Name it as file.py:callable.")
+    source = held.get("data", settings.data.source)
+    data = read_named(source, settings.data.label, "the data")
     is_table = isinstance(data.features, pd.DataFrame)
-    if isinstance(source, pd.DataFrame | tuple):
-        kept_at = f"{PRIVATE}/data.{'parquet' if is_table else 'npz'}"
-    else:
-        kept_at = stored_source(str(source), folder)
-
-    training = settings.training
-    default_size = SAMPLES[kept_at].train_size if kept_at in SAMPLES else len(data) // 2
-    size = training.train_size or default_size
     encoding = fit_encoding(data, settings.data.drop)
+
+    training, sample = settings.training, "data" not in held and SAMPLES.get(source)
+    size = training.train_size or (sample.train_size if sample else len(data) // 2)
     split = split_data(data, training.partition, training.clients, size, training.seed)
-    lr = training.lr or _default_lr(settings.model.name, training)
+    model = settings.model.name or ("text" if encoding.is_text else "mlp")
+    if model.partition(":")[0] in MODELS and encoding.is_text != model.startswith("text"):
+        raise InputError(f"{data.name}: --model text, and no other, takes one column of free text.")
+    training = _with_optimizer(
+        model, training.under({"train_size": size, "clients": len(split.clients())})
+    )
+    own = {"source": settings.data.source, "label": data.labels.name if is_table else None}
+    stored = Settings(
+        data=DataOptions().under(own | {"drop": settings.data.drop}),
+        model=ModelOptions(name=model),
+        training=training,
+    )
+    stored = with_paths(stored, relative_to(folder))
+    copy = f"{PRIVATE}/data.{'parquet' if is_table else 'npz'}"
+    is_copied = "data" in held or names_code(source)
     manifest = Manifest(
-        data=settings.data.under(
-            {"source": kept_at, "label": data.labels.name if is_table else None}
-        ),
-        model=settings.model,
-        training=training.under({"train_size": size, "clients": len(split.clients()), "lr": lr}),
+        data=stored.data.under({"source": copy if is_copied else None}),
+        model=stored.model,
+        training=training,
         encoding=encoding,
         client_names=split.names,
         data_sha256=data.sha256,
@@ -133,10 +117,12 @@ def plan_run(folder: Path, arguments: TrainArguments, device: str, force: bool) 
     return Run(folder, manifest, data, split, resolve_device(device))
 
 
-def _default_lr(model: str, training: TrainingOptions) -> float:
-    if training.optimizer != "sgd":
-        return ADAM_LR
-    return round(pick(MODELS, model.partition(":")[0], "model").lr * (1 - training.momentum), 6)
+def _with_optimizer(model: str, training: TrainingOptions) -> TrainingOptions:
+    usual = MODELS.get(model.partition(":")[0], MODELS["resnet18"])
+    optimizer = training.given().get("optimizer", "sgd" if training.momentum else usual.optimizer)
+    lr = usual.lr if optimizer == usual.optimizer else OTHER_RATES[optimizer]
+    lr = round(lr * (1 - training.momentum), 6)
+    return training.under({"optimizer": optimizer, "lr": training.lr or lr})
 
 
 def train_run(run: Run) -> TrainResult:
@@ -160,7 +146,7 @@ def train_run(run: Run) -> TrainResult:
         before=run.folder / BEFORE,
         sha256=run.manifest.before_sha256,
         data=run.data.name,
-        model=run.manifest.model.name,
+        model=engine.architecture.name,
         clients=len(federation.clients),
         rounds=federation.rounds,
         records={role.name.lower(): len(run.split.rows(role)) for role in Role},

@@ -9,23 +9,24 @@ from typing import Any, Unpack
 from pydantic import Field
 
 from fuaudit import progress
-from fuaudit.api.train import TrainArguments, TrainResult, plan_run, train_run, with_arguments
+from fuaudit.api.arguments import TrainArguments, settings_for, with_arguments
+from fuaudit.api.sources import read_named
+from fuaudit.api.train import TrainResult, plan_run, train_run
 from fuaudit.audit.result import Accuracies
 from fuaudit.data.partitions import Role
-from fuaudit.data.readers import read_data
 from fuaudit.data.requests import FORMS, Request, resolve_request, scopes_of
 from fuaudit.data.tables import column_key
+from fuaudit.data.tensors import serialise
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some
 from fuaudit.federated.ledger import Ledger
 from fuaudit.federated.run import AFTER, BEFORE, HISTORY, PRIVATE, Run, holds_run, open_run
 from fuaudit.files import PathLike, write_whole
-from fuaudit.models.checkpoints import serialise
 from fuaudit.models.state import State, non_finite
 from fuaudit.schema import Result
-from fuaudit.settings import Settings, settings_in
 from fuaudit.unlearners import UNLEARNERS, create_unlearner
 from fuaudit.unlearners.base import Unlearner
+from fuaudit.usercode import same_code
 
 
 class UnlearnResult(Result):
@@ -51,6 +52,7 @@ def unlearn(
     forget: str | Sequence[str] | None = None,
     settings: Mapping[str, object] | None = None,
     out: PathLike | None = None,
+    config: PathLike | None = None,
     dir: PathLike = ".",
     device: str = "auto",
     force: bool = False,
@@ -65,10 +67,13 @@ def unlearn(
     _check_destination(path, folder, force)
     is_new = not holds_run(folder)
     if is_new:
-        run = plan_run(folder, arguments, device, force)
+        run = plan_run(folder, arguments, config, device, force)
         forget = forget or f"client:{_first_client(run)}"
     else:
-        run = open_run(folder, settings_in(folder).data, resolve_device(device))
+        found = settings_for(folder, config, arguments)
+        run = open_run(
+            folder, with_arguments(found, {"model": arguments.get("model")}), resolve_device(device)
+        )
         _check_same_training(run, arguments)
     seed = arguments.get("seed")
     seed = run.federation.seed if seed is None else seed
@@ -138,17 +143,17 @@ def _first_client(run: Run) -> str:
 
 
 def _check_same_training(run: Run, arguments: TrainArguments) -> None:
-    manifest = run.manifest
-    stored = Settings(data=manifest.data, model=manifest.model, training=manifest.training)
+    stored = run.manifest.settings(run.folder)
     # Here the seed is the unlearner's.
     asked = with_arguments(stored, {**arguments, "seed": None})
     differing = [name for name, value in asked.training if value != getattr(stored.training, name)]
     source = arguments.get("data")
     same = {
-        "model": asked.model.name == stored.model.name,
+        "model": same_code(str(asked.model.name), stored.model.name),
         "drop": asked.data.drop == stored.data.drop,
         "label": column_key(asked.data.label or "") == column_key(stored.data.label or ""),
-        "data": source is None or read_data(source, asked.data.label).sha256 == run.data.sha256,
+        "data": source is None
+        or read_named(source, asked.data.label, "the data").sha256 == run.data.sha256,
     }
     if differing := differing + [name for name in same if not same[name]]:
         options = some(f"--{name.replace('_', '-')}" for name in differing)

@@ -33,6 +33,8 @@ class Case:
     row_in_file: Rows
     exact_references: bool
     """Whether the retained records and the recipe are the true ones."""
+    stand_ins: Rows = field(default_factory=lambda: np.arange(0))
+    """Where the retained records are unknown: those that each shadow draws its own from."""
     assumptions: list[str] = field(default_factory=list)
 
     @cached_property

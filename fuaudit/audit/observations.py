@@ -59,7 +59,8 @@ def observe(case: Case, models: int, seed: int) -> Observations:
             "their classes."
         )
     kept_classes = case.holdout[~np.isin(case.labels[case.holdout], case.deleted_classes)]
-    test, retained = (rng.permutation(rows)[:SAMPLE] for rows in (kept_classes, case.retained))
+    known_retained = np.setdiff1d(case.retained, case.stand_ins)
+    test, retained = (rng.permutation(rows)[:SAMPLE] for rows in (kept_classes, known_retained))
     # Shuffled, so that a suspect's position tells an attack nothing.
     rows = rng.permutation(np.unique(np.concatenate([case.forget, holdout, panel, test, retained])))
     position = np.full(len(case.labels), -1)

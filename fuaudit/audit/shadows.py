@@ -52,13 +52,13 @@ class ShadowJob:
 def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> list[ShadowJob]:
     """Jobs for `models` shadow models. Decoys from `panel` stand in for the forget set, so no
     shadow trains on a forgotten record."""
-    count = max(2, math.ceil(models / 2))
+    count = max(2, math.ceil(models / 2)) if case.unlearners else models
     slots, supply = (by_group(rows, case.strata[rows]) for rows in (case.forget, panel))
     share = min(1, DECOY_SHARE * len(panel) / len(case.forget))
     jobs = []
     for index in range(count):
         rng = generator(seed, "decoys", index // 2)
-        stand_in = np.arange(len(case.labels))
+        stand_in = _redrawn(case, generator(seed, "stand-ins", index))
         stand_in[case.forget] = -1
         for stratum, rows in slots.items():
             available = rng.permutation(supply.get(stratum, panel[:0]))[index % 2 :: 2]
@@ -71,10 +71,18 @@ def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> list[ShadowJo
             seed=derive(seed, "shadow", index),
         )
         decoys = stand_in[case.forget]
-        unlearner = case.unlearners[index % len(case.unlearners)]
         imitates = index < models - count
-        jobs.append(ShadowJob(federation, decoys[decoys >= 0], unlearner if imitates else None))
+        unlearner = case.unlearners[index % len(case.unlearners)] if imitates else None
+        jobs.append(ShadowJob(federation, decoys[decoys >= 0], unlearner))
     return jobs
+
+
+def _redrawn(case: Case, rng: np.random.Generator) -> Rows:
+    """For each row, the one that takes its place: stand-ins are shuffled within their class."""
+    rows = np.arange(len(case.labels))
+    for own in by_group(case.stand_ins, case.labels[case.stand_ins]).values():
+        rows[own] = rng.permutation(own)
+    return rows
 
 
 def plan_references(case: Case, models: int, seed: int) -> list[ShadowJob]:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fuaudit import __version__
-from fuaudit.cli import attack, catalog, demo, train, unlearn
+from fuaudit.cli import attack, catalog, demo, init, inspect, train, unlearn
 from fuaudit.cli.outputs import clear_outputs
 from fuaudit.errors import InputError
 
@@ -41,6 +41,8 @@ COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     "train": (train.train, train.EXAMPLE),
     "unlearn": (unlearn.unlearn, unlearn.EXAMPLE),
     "attack": (attack.attack, attack.EXAMPLE),
+    "inspect": (inspect.inspect, inspect.EXAMPLE),
+    "init": (init.init, init.EXAMPLE),
     "list": (catalog.catalog, catalog.EXAMPLE),
 }
 for _name, (_command, _example) in COMMANDS.items():
@@ -56,7 +58,8 @@ def run(argv: Sequence[str]) -> int:
     except InputError as error:
         from fuaudit.report.text import printable
 
-        print("Error:", "\n".join(map(printable, error.args)), file=sys.stderr)
+        for line in error.args:
+            print("Error:", printable(line), file=sys.stderr)
         return BAD_INPUT
     except typer.TyperException as error:
         message = error.format_message()

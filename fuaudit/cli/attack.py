@@ -8,15 +8,37 @@ from fuaudit.cli.bars import showing_progress
 from fuaudit.cli.outputs import check_output, deliver
 from fuaudit.files import write_whole
 
-EXAMPLE = "fuaudit attack before.safetensors after.safetensors --json result.json"
+EXAMPLE = "fuaudit attack old.pt new.pt --forget deleted.csv --shadow spare.csv --label outcome"
 
 
 def attack(
-    before: Annotated[Path, typer.Argument(help="The checkpoint from before the deletion.")],
-    after: Annotated[Path, typer.Argument(help="The checkpoint from after it.")],
-    forget: Annotated[
-        list[str] | None, o.option("--forget", "REQUEST", "Default: the one that made AFTER.")
-    ] = None,
+    before: o.Before,
+    after: o.After,
+    forget: o.Forget = None,
+    shadow: o.Shadow = None,
+    retain: o.Retain = None,
+    holdout: o.Holdout = None,
+    data: o.Training = None,
+    label: o.Label = None,
+    drop: o.Drop = None,
+    classes: o.Classes = None,
+    normalize: o.Normalize = None,
+    transform: o.Transform = None,
+    model: o.Model = None,
+    activation: o.Activation = None,
+    weights_key: o.WeightsKey = None,
+    init: o.Init = None,
+    optimizer: o.Optimizer = None,
+    lr: o.Lr = None,
+    momentum: o.Momentum = None,
+    weight_decay: o.WeightDecay = None,
+    epochs: o.Epochs = None,
+    batch_size: o.BatchSize = None,
+    train_size: o.TrainSize = None,
+    clients: o.Clients = None,
+    rounds: o.Rounds = None,
+    partition: o.Partition = None,
+    trainer: o.Trainer = None,
     unlearner: Annotated[
         str | None, o.option("--unlearner", "NAME", "What shadows imitate. Default: the run's own.")
     ] = None,
@@ -31,15 +53,11 @@ def attack(
         list[str] | None, o.option("--limit", "CHECK=VALUE", "A check's limit. Repeatable.")
     ] = None,
     no_gate: Annotated[bool, typer.Option("--no-gate", help="Exit 0 on any verdict.")] = False,
-    config: Annotated[
-        Path | None, o.option("--config", "FILE", "Default: the fuaudit.toml beside BEFORE.")
-    ] = None,
+    config: o.Config = None,
     scores: Annotated[
         Path | None, o.option("--scores", "FILE.csv", "Write each record's scores.")
     ] = None,
-    dir: Annotated[
-        Path | None, o.option("--dir", "DIR", "The run folder. Default: BEFORE's.")
-    ] = None,
+    dir: o.Beside = None,
     seed: o.Seed = None,
     device: o.Device = "auto",
     json: o.Json = None,
@@ -47,6 +65,9 @@ def attack(
     force: Annotated[bool, typer.Option("--force", hidden=True)] = False,
 ) -> None:
     """Audit a pair of checkpoints, and exit with the verdict.
+
+    For a pair that `unlearn` made, the two names are enough. For any other, give --forget and
+    --shadow: the architecture is inferred, and what is not given of the recipe is fitted.
 
     Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 4 a fault in fuaudit.
     """

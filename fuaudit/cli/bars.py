@@ -11,7 +11,11 @@ SECONDS_BETWEEN_LINES = 15
 
 
 def showing_progress(quiet: bool) -> AbstractContextManager[None]:
-    return nullcontext() if quiet else listening(_bar if sys.stderr.isatty() else _lines)
+    return nullcontext() if quiet else listening(_stage)
+
+
+def _stage(description: str, total: float) -> AbstractContextManager[Advance]:
+    return (_bar if total and sys.stderr.isatty() else _lines)(description, total)
 
 
 @contextmanager
@@ -34,7 +38,7 @@ def _bar(description: str, total: float) -> Iterator[Advance]:
 
 @contextmanager
 def _lines(description: str, total: float) -> Iterator[Advance]:
-    print(f"{description}...", file=sys.stderr)
+    print(description + "..." * bool(total), file=sys.stderr)
     done, started = 0.0, time.monotonic()
     printed = started
 

@@ -21,13 +21,21 @@ Quiet = Annotated[bool, typer.Option("--quiet", help="Print nothing but errors."
 Force = Annotated[bool, typer.Option("--force", help="Replace an existing checkpoint.")]
 
 Data = Annotated[
-    str | None, option("--data", "NAME|FILE", "mnist (default), adult, a table or an .npz file.")
+    str | None,
+    option("--data", "NAME|FILE", "mnist (default), a name from `list`, or your records."),
 ]
 Label = Annotated[str | None, option("--label", "COLUMN", "A table's label column.")]
 Drop = Annotated[
     list[str] | None, option("--drop", "COLUMN", "A column that the model is not fed. Repeatable.")
 ]
-Model = Annotated[str | None, option("--model", "NAME", "mlp (default) or cnn; see `list`.")]
+Model = Annotated[
+    str | None,
+    option(
+        "--model",
+        "NAME",
+        "A name from `list`, torchvision:NAME, timm:NAME, or file.py:Class, which runs that code.",
+    ),
+]
 Clients = Annotated[int | None, option("--clients", "N", "Clients in the federation.")]
 Rounds = Annotated[int | None, option("--rounds", "N", "Rounds of federated averaging.")]
 Partition = Annotated[str | None, option("--partition", "KIND", "iid, dirichlet:0.5 or by:COLUMN.")]
@@ -38,6 +46,46 @@ Momentum = Annotated[float | None, option("--momentum", "X", "Momentum, for sgd.
 WeightDecay = Annotated[float | None, option("--weight-decay", "X", "Weight decay.")]
 Epochs = Annotated[int | None, option("--epochs", "N", "Epochs; in a federation, per round.")]
 BatchSize = Annotated[int | None, option("--batch-size", "N", "Records per step.")]
+
+
+Config = Annotated[
+    Path | None, option("--config", "FILE", "Settings that you trust. Default: fuaudit.toml.")
+]
+Before = Annotated[Path, typer.Argument(help="The checkpoint from before the deletion.")]
+After = Annotated[Path, typer.Argument(help="The checkpoint from after it.")]
+Beside = Annotated[Path | None, option("--dir", "DIR", "The folder. Default: BEFORE's.")]
+Forget = Annotated[
+    list[str] | None,
+    option(
+        "--forget", "FILE|REQUEST", "The deleted records. In a run: the request that made AFTER."
+    ),
+]
+Shadow = Annotated[str | None, option("--shadow", "FILE", "Records that the model never saw.")]
+Retain = Annotated[str | None, option("--retain", "FILE", "The records that were kept.")]
+Holdout = Annotated[
+    str | None, option("--holdout", "FILE", "Unseen records drawn like the deleted ones.")
+]
+Training = Annotated[
+    str | None, option("--data", "FILE", "All training records, for a REQUEST to pick from.")
+]
+Classes = Annotated[str | None, option("--classes", "A,B", "The labels, in the outputs' order.")]
+Normalize = Annotated[
+    str | None, option("--normalize", "MEAN,STD", "Or standard, min-max or imagenet.")
+]
+Transform = Annotated[
+    str | None, option("--transform", "file.py:f", "Your preprocessing. Runs that code.")
+]
+Activation = Annotated[
+    str | None,
+    option("--activation", "NAME", "relu, tanh, gelu, ... Default: found from the data."),
+]
+WeightsKey = Annotated[
+    str | None, option("--weights-key", "KEY", "Where in the file the weights lie, such as ema.")
+]
+Init = Annotated[Path | None, option("--init", "FILE", "The public model that was fine-tuned.")]
+Trainer = Annotated[
+    str | None, option("--trainer", "file.py:f", "Your training, f(model, x, y). Runs that code.")
+]
 
 
 def assignments(option_name: str, texts: Sequence[str] | None) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What `train`, `unlearn` and `list` print."""
+"""What `train`, `unlearn`, `list` and `inspect` print."""
 
 import shlex
 
@@ -8,9 +8,13 @@ from rich.table import Table
 from rich.text import Text
 
 from fuaudit.api.catalog import Catalog
+from fuaudit.api.inspect import InspectResult
 from fuaudit.api.train import TrainResult
 from fuaudit.api.unlearn import UnlearnResult
+from fuaudit.errors import some
 from fuaudit.report.text import printable
+
+MOST_TENSORS = 24
 
 
 def render_training(result: TrainResult) -> str:
@@ -59,3 +63,24 @@ def render_catalog(catalog: Catalog) -> Group:
         heading = Text(kind.replace("datasets", "data sets").capitalize(), "bold")
         parts += [heading, grid if entries else "  none", ""]
     return Group(*parts[:-1])
+
+
+def render_checkpoint(result: InspectResult) -> Group:
+    table = Table("Tensor", "Shape", "Type", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for tensor in result.tensors[:MOST_TENSORS]:
+        shape = " x ".join(map(str, tensor.shape)) or "scalar"
+        table.add_row(printable(tensor.name), shape, tensor.dtype)
+    if len(result.tensors) > MOST_TENSORS:
+        table.add_row(f"{len(result.tensors) - MOST_TENSORS} more: see --json")
+    kinds = dict.fromkeys(name.partition(" with ")[0].rstrip(",") for name in result.architectures)
+    implied = " or ".join(kinds) or "not known. Give an audit your class, as --model file.py:Name"
+    if len(result.architectures) > len(kinds):
+        implied += ". An audit settles the rest, such as the activation, from the data"
+    lines = [
+        f"{result.name} ({result.form}): {result.values:,} {result.precision} values.",
+        f"Architecture: {implied}.",
+        *result.notes,
+    ]
+    if result.non_finite:
+        lines.append(f"NaN or infinite weights in {some(result.non_finite)}.")
+    return Group(*map(printable, lines), f"SHA-256: {result.sha256}", "", table)

@@ -22,6 +22,7 @@ def train(
     weight_decay: o.WeightDecay = None,
     epochs: o.Epochs = None,
     batch_size: o.BatchSize = None,
+    config: o.Config = None,
     dir: o.Dir = Path(),
     seed: o.Seed = None,
     device: o.Device = "auto",

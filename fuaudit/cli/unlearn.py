@@ -33,6 +33,7 @@ def unlearn(
     weight_decay: o.WeightDecay = None,
     epochs: o.Epochs = None,
     batch_size: o.BatchSize = None,
+    config: o.Config = None,
     dir: o.Dir = Path(),
     seed: o.Seed = None,
     device: o.Device = "auto",

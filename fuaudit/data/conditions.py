@@ -2,6 +2,7 @@
 
 import operator
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,11 @@ import pandas as pd
 from fuaudit.arrays import Mask
 from fuaudit.data.cells import canonical
 from fuaudit.data.dataset import Dataset
-from fuaudit.errors import InputError, some
+from fuaudit.errors import InputError, reading, some
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _COMPARISON = re.compile(r"\s*(`[^`]+`|[^=!<>]+?)\s*(==|!=|<=|>=|=|<|>)\s*(.+?)\s*")
+_LISTED = re.compile(r"\s*(`[^`]+`|[^=!<>]+?)\s+in\s+([^=!<>]+?)\s*")
 # A quote opens only at the start of a value, so that O'Brien is a plain word.
 _QUOTED = r"""(?<!\w)(?:"[^"]*"|'[^']*'|`[^`]*`)"""
 
@@ -48,6 +50,8 @@ def equal_to(source: str, column: pd.Series, value: str) -> Mask:
 
 
 def _compare(data: Dataset, comparison: str) -> Mask:
+    if listed := _LISTED.fullmatch(comparison):
+        return _among(data.column(listed[1].strip("`")), Path(listed[2]))
     match = _COMPARISON.fullmatch(comparison)
     if not match:
         raise InputError(
@@ -63,3 +67,17 @@ def _compare(data: Dataset, comparison: str) -> Mask:
     if not pd.api.types.is_numeric_dtype(column) or np.isnan(number):
         raise InputError(f"where:{comparison}: {sign} compares numbers. For text, use = or !=.")
     return np.asarray(_ORDERS[sign](column, number))
+
+
+def _among(column: pd.Series, path: Path) -> Mask:
+    """The file lists values one a line, under the column's name or not."""
+    with reading(path, "a list of values"):
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    wanted = {canonical(line.strip().strip('"')) for line in lines} - {"", canonical(column.name)}
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    present = [canonical(value) for value in distinct]
+    if absent := wanted - set(present):
+        raise InputError(
+            f"{path}: no record has {column.name} = {some(sorted(absent), 3)}. Check it."
+        )
+    return np.asarray(np.array([value in wanted for value in present])[codes])

@@ -14,6 +14,7 @@ from fuaudit.data.dataset import Dataset
 from fuaudit.data.records import Records
 from fuaudit.data.sizes import check_values
 from fuaudit.data.tables import find_column
+from fuaudit.data.words import word_numbers, write_words
 from fuaudit.errors import InputError, some
 
 MOST_CLASSES = 10_000
@@ -34,16 +35,21 @@ class Numbers(BaseModel):
         return 1
 
     def write(self, source: str, column: pd.Series, out: Array) -> None:
-        if not pd.api.types.is_numeric_dtype(column):
-            numbers = pd.to_numeric(column, errors="coerce")
-            text = numbers.isna() & ~column.str.lower().isin(MISSING)
-            if text.any():
-                raise InputError(
-                    f"{source}: column {self.name!r} should hold numbers, but record "
-                    f"{text.argmax() + 1} has {column[text].iloc[0]!r:.40}. Correct it."
-                )
-            column = numbers
-        out[:, 0] = (column.fillna(self.fill).to_numpy() - self.mean) / self.scale
+        values = as_numbers(source, column).fillna(self.fill).to_numpy()
+        out[:, 0] = (values - self.mean) / self.scale
+
+
+def as_numbers(source: str, column: pd.Series) -> pd.Series:
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    numbers = pd.to_numeric(column, errors="coerce").astype("float64")
+    text = numbers.isna() & ~column.str.lower().isin(MISSING)
+    if text.any():
+        raise InputError(
+            f"{source}: column {column.name!r} should hold numbers, but record "
+            f"{text.argmax() + 1} has {column[text].iloc[0]!r:.40}. Correct it."
+        )
+    return numbers
 
 
 class Categories(BaseModel):
@@ -63,14 +69,46 @@ class Categories(BaseModel):
         out[known, found[known]] = 1
 
 
+class Codes(BaseModel):
+    """One input: the category's position."""
+
+    kind: Literal["codes"] = "codes"
+    name: str
+    categories: list[str]
+    width: Literal[1] = 1
+
+    def write(self, source: str, column: pd.Series, out: Array) -> None:
+        out[:, 0] = positions(column, self.categories)
+
+
+class Words(BaseModel):
+    """A text's first `width` words, as numbers for an embedding."""
+
+    kind: Literal["words"] = "words"
+    name: str
+    width: int
+
+    def write(self, source: str, column: pd.Series, out: Array) -> None:
+        write_words(column, out)
+
+
+Column = Numbers | Categories | Codes | Words
+
+
 class Encoding(BaseModel):
     classes: list[str]
-    columns: list[Numbers | Categories] = []
+    columns: list[Column] = []
     """Empty for arrays."""
+
+    @property
+    def is_text(self) -> bool:
+        return any(isinstance(column, Words) for column in self.columns)
 
     def encode(self, data: Dataset) -> Records:
         if isinstance(data.features, pd.DataFrame):
-            x = self._encode_table(data.name, data.features)
+            x = encode_table(data.name, data.features, self.columns)
+        elif data.features.dtype == object:
+            raise InputError(f"{data.name}: its images differ in size. Resize them to one.")
         else:
             x = encode_array(data.features)
         return Records(torch.from_numpy(x), torch.from_numpy(self.class_numbers(data)))
@@ -85,14 +123,15 @@ class Encoding(BaseModel):
             )
         return y
 
-    def _encode_table(self, source: str, table: pd.DataFrame) -> Array:
-        ends = np.cumsum([column.width for column in self.columns])
-        check_values(source, len(table), ends[-1])
-        x = np.zeros((len(table), ends[-1]), np.float32)
-        for column, end in zip(self.columns, ends, strict=True):
-            values = table[find_column(source, table.columns, column.name)]
-            column.write(source, values, x[:, end - column.width : end])
-        return x
+
+def encode_table(source: str, table: pd.DataFrame, columns: Sequence[Column]) -> Array:
+    ends = np.cumsum([column.width for column in columns])
+    check_values(source, len(table), ends[-1])
+    x = np.zeros((len(table), ends[-1]), np.int64 if isinstance(columns[0], Words) else np.float32)
+    for column, end in zip(columns, ends, strict=True):
+        values = table[find_column(source, table.columns, column.name)]
+        column.write(source, values, x[:, end - column.width : end])
+    return x
 
 
 def positions(column: pd.Series, names: Sequence[str]) -> Rows:
@@ -129,26 +168,40 @@ def fit_classes(data: Dataset) -> list[str]:
 
 
 def fit_encoding(data: Dataset, drop: Sequence[str] = ()) -> Encoding:
-    """Standardised numbers and one-hot categories, in the table's order."""
     if not isinstance(data.features, pd.DataFrame):
         return Encoding(classes=fit_classes(data))
-    dropped = {find_column(data.name, data.features.columns, name) for name in drop}
-    columns: list[Numbers | Categories] = []
-    for name in data.features.columns:
-        column = data.features[name]
-        if name in dropped:
-            continue
+    columns = fit_columns(data.name, without_columns(data.name, data.features, drop))
+    for column in columns:
+        if isinstance(column, Categories):
+            column.categories = sorted({canonical(c): c for c in column.categories}.values())
+    return Encoding(classes=fit_classes(data), columns=columns)
+
+
+def without_columns(source: str, table: pd.DataFrame, drop: Sequence[str]) -> pd.DataFrame:
+    table = table.drop(columns=[find_column(source, table.columns, name) for name in drop])
+    if table.columns.empty:
+        raise InputError(f"{source}: has no column besides the label to learn from. Add some.")
+    return table
+
+
+def fit_columns(source: str, table: pd.DataFrame) -> list[Column]:
+    """Standardised numbers and one-hot categories in the table's order, or one column of text."""
+    columns: list[Column] = []
+    for name in table.columns:
+        column = table[name]
         if pd.api.types.is_numeric_dtype(column):
             mean, deviation = np.nan_to_num([column.mean(), column.std(ddof=0)])
             columns.append(Numbers(name=name, mean=mean, scale=deviation or 1, fill=mean))
             continue
-        categories = sorted({canonical(value): value for value in sorted(column.unique())}.values())
-        if len(categories) > min(MOST_CATEGORIES, max(50, len(data) / 2)):
+        distinct = column.unique()
+        if len(distinct) <= min(MOST_CATEGORIES, max(50, len(table) / 2)):
+            columns.append(Categories(name=name, categories=sorted(distinct)))
+            continue
+        lengths = [len(word_numbers(text)) for text in distinct[:2000]]
+        if np.mean([" " in text for text in distinct[:2000]]) < 0.5 or len(table.columns) > 1:
             raise InputError(
-                f"{data.name}: column {name!r} has {len(categories):,} distinct values, like an "
-                f"identifier. Keep it out of the model with --drop {name!r}."
+                f"{source}: column {name!r} has {len(distinct):,} distinct values. If it is an "
+                f"identifier, use --drop {name!r}. If it is text, drop the other columns."
             )
-        columns.append(Categories(name=name, categories=categories))
-    if not columns:
-        raise InputError(f"{data.name}: has no column besides the label to learn from. Add some.")
-    return Encoding(classes=fit_classes(data), columns=columns)
+        columns.append(Words(name=name, width=max(lengths)))
+    return columns

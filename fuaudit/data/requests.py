@@ -74,7 +74,9 @@ def resolve_request(terms: Sequence[str], data: Dataset, split: Split, seed: int
             selected = _select(kind, argument.strip(), data, split)
             chosen &= selected
             # IID and Dirichlet clients differ by class alone, so all unseen records serve.
-            if kind in ("class", "where") or (kind == "client" and split.names):
+            # Nor does a condition on identifiers, which no unseen record can meet, narrow them.
+            describes = kind == "where" and (selected & ~training).any() and " in " not in part
+            if describes or kind == "class" or (kind == "client" and split.names):
                 like &= selected
         if not (chosen & training).any():
             raise InputError(

@@ -35,8 +35,9 @@ def check_size(path: Path, unpacked: int) -> None:
 
 
 def check_archive(path: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
-        check_size(path, sum(member.file_size for member in archive.infolist()))
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            check_size(path, sum(member.file_size for member in archive.infolist()))
 
 
 def check_values(name: str, records: int, width: int) -> None:

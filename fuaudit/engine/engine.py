@@ -10,11 +10,12 @@ from typing import TypeVar
 import numpy as np
 import torch
 
+from fuaudit import progress
 from fuaudit.arrays import Floats, Rows
 from fuaudit.data.records import Records
 from fuaudit.engine.loop import train_stack
-from fuaudit.engine.strategy import choose_strategy
-from fuaudit.engine.task import Program, Recipe, Task
+from fuaudit.engine.strategy import choose_strategy, use_fastest_layout
+from fuaudit.engine.task import Program, Recipe, Task, Trainer
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.state import State, on_device
 
@@ -29,7 +30,7 @@ class Engine:
         self.module = architecture.seeded(0).to(device)
         self.strategy = choose_strategy(self.module, self.records.x[:2])
         if not self.strategy.stack.takes_padding:
-            self.module.to(memory_format=torch.channels_last)
+            use_fastest_layout(self.module, self.records.x[:2])
 
     def initial(self, seed: int) -> State:
         return on_device(self.architecture.initial(seed), self.device)
@@ -55,8 +56,16 @@ class Engine:
             # Models with dropout train alone, so this is their own seed.
             for rng in [torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)]:
                 rng.manual_seed(tasks[0].seed)
+            if trainer := tasks[0].recipe.trainer:
+                return [self._train_with(trainer, task) for task in tasks]
             stack = self.strategy.stack(self.module.train(), [task.start for task in tasks])
             return train_stack(stack, tasks, self.records)
+
+    def _train_with(self, trainer: Trainer, task: Task) -> State:
+        rows = torch.as_tensor(task.rows, device=self.device)
+        trained = trainer(self.records.x[rows], self.records.y[rows], task.start, task.seed)
+        progress.advance(len(rows) * task.recipe.epochs)
+        return on_device(trained, self.device)
 
     def run(self, programs: Sequence[Program[T]]) -> list[T]:
         """Run programs in step, training the tasks of all of them together."""
@@ -78,8 +87,8 @@ class Engine:
     def logits(self, state: State, rows: Rows) -> Floats:
         self.module.load_state_dict(state)
         self.module.eval()
-        size = max(8, PREDICTION_VALUES // self.records.x[0].numel())
-        batches = torch.as_tensor(rows, device=self.device).split(size)
+        size = max(8, PREDICTION_VALUES // max(256, self.records.x[0].numel()))
+        batches = torch.as_tensor(rows, device=self.device).tensor_split(-(-len(rows) // size))
         outputs = [self.module(self.records.x.index_select(0, batch)) for batch in batches]
         return torch.cat(outputs).cpu().numpy()
 

@@ -12,6 +12,7 @@ from fuaudit.engine.batches import PADDING, blocks
 from fuaudit.engine.optimizer import Optimizer
 from fuaudit.engine.stacks import Stack, written_out
 from fuaudit.engine.task import Task
+from fuaudit.models.architecture import has_batch_norm
 from fuaudit.models.state import State
 
 
@@ -41,9 +42,7 @@ def train_stack(stack: Stack, tasks: Sequence[Task], records: Records) -> list[S
     rules = [(i, task.gradient_rule) for i, task in enumerate(tasks) if task.gradient_rule]
     projections = [(i, task.projection) for i, task in enumerate(tasks) if task.projection]
     # BatchNorm cannot train on one record.
-    smallest = 1 + any(
-        isinstance(m, nn.modules.batchnorm._BatchNorm) for m in stack.module.modules()
-    )
+    smallest = 1 + has_batch_norm(stack.module)
 
     for block in blocks(tasks):
         sizes = (block != PADDING).sum(2)

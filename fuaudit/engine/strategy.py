@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from fuaudit.engine.stacks import DenseStack, MappedStack, SingleStack, Stack
+from fuaudit.models.architecture import has_batch_norm
+from fuaudit.models.inference import ACTIVATIONS
+from fuaudit.models.outputs import TwoClasses
 from fuaudit.models.state import size_in_bytes
 
-ACTIVATIONS = (nn.ReLU, nn.Tanh, nn.GELU, nn.SiLU, nn.ELU, nn.LeakyReLU, nn.Sigmoid)
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 # On a CPU, a stack is fastest while its weights stay in the cache.
 STACK_BYTES = {"cpu": 8 << 20, "cuda": 256 << 20}
@@ -38,6 +40,8 @@ def choose_strategy(module: nn.Module, sample: Tensor) -> Strategy:
 
 
 def _is_dense(module: nn.Module) -> bool:
+    if any(layer._forward_hooks or layer._forward_pre_hooks for layer in module.modules()):
+        return False
     if type(module) is not nn.Sequential or len(list(module.children())) != len(module):
         return False
     first, *layers = module
@@ -48,7 +52,8 @@ def _is_dense(module: nn.Module) -> bool:
         and all(
             layer.bias is not None
             if type(layer) is nn.Linear
-            else type(layer) in ACTIVATIONS and not getattr(layer, "inplace", False)
+            else type(layer) in (*ACTIVATIONS.values(), TwoClasses)
+            and not getattr(layer, "inplace", False)
             for layer in layers
         )
     )
@@ -56,12 +61,24 @@ def _is_dense(module: nn.Module) -> bool:
 
 def _can_map(module: nn.Module, sample: Tensor) -> bool:
     # Padding would enter BatchNorm's statistics. vmap itself refuses dropout and branching.
-    if any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in module.modules()):
+    if has_batch_norm(module):
+        return False
+    # vmap would honour `padding_idx` for the first model alone.
+    if any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in module.modules()):
         return False
     if len(module.state_dict()) != len(list(module.parameters())):
         return False
     try:
         MappedStack(module.train(), [module.state_dict()]).gradients(sample[None], torch.sum)
-    except RuntimeError:
+    except (RuntimeError, TypeError, ValueError):
         return False
     return True
+
+
+@torch.no_grad()
+def use_fastest_layout(module: nn.Module, sample: Tensor) -> None:
+    """Channels-last convolutions are faster, but break a forward pass that calls `view`."""
+    try:
+        module.to(memory_format=torch.channels_last).eval()(sample)
+    except RuntimeError:
+        module.to(memory_format=torch.contiguous_format)

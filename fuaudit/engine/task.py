@@ -11,6 +11,7 @@ from fuaudit.arrays import Rows
 from fuaudit.models.state import State
 
 T = TypeVar("T")
+Trainer = Callable[[Tensor, Tensor, State, int], State]
 OptimizerName = Literal["sgd", "adam", "adamw"]
 
 
@@ -22,6 +23,8 @@ class Recipe:
     weight_decay: float = 0.0
     epochs: float = 1
     batch_size: int = 32
+    trainer: Trainer | None = None
+    """The user's own training, in place of all the above: (x, y, start, seed) to weights."""
 
 
 @dataclass(frozen=True, eq=False)

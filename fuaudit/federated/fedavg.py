@@ -1,7 +1,7 @@
 """Federated averaging (McMahan et al. 2017), with every client in every round."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -33,6 +33,13 @@ class Federation:
     @property
     def initial_seed(self) -> int:
         return derive(self.seed, "initial")
+
+    def continued(self, rounds: int) -> "Federation":
+        """Central training has no rounds, so there one stands for a twentieth of the epochs."""
+        if len(self.clients) > 1 or self.rounds > 1 or not rounds:
+            return replace(self, rounds=rounds)
+        epochs = max(1, round(self.recipe.epochs * rounds / 20))
+        return replace(self, recipe=replace(self.recipe, epochs=epochs))
 
     def without(self, forget: Rows) -> "Federation":
         """The others keep their numbers, so a deletion disturbs nobody else's batches."""

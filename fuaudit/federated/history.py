@@ -8,9 +8,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from fuaudit.data.tensors import load_tensors, save_tensors
 from fuaudit.errors import InputError
 from fuaudit.files import sha256
-from fuaudit.models.checkpoints import load_tensors, save_tensors
 from fuaudit.models.state import State, on_device
 
 

@@ -1,6 +1,5 @@
 """A run: one federation, its data, and the folder that records them."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,29 +10,34 @@ import safetensors.numpy
 import torch
 from pydantic import BaseModel
 
-from fuaudit.data.bundled import SAMPLES
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import Encoding
 from fuaudit.data.partitions import Split
 from fuaudit.data.readers import read_data
+from fuaudit.data.tensors import save_tensors
 from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Recipe
 from fuaudit.errors import InputError, reading
 from fuaudit.federated.fedavg import Federation
 from fuaudit.federated.history import StoredHistory
 from fuaudit.files import sha256, write_whole
-from fuaudit.models.builtin import builtin
-from fuaudit.models.checkpoints import load_checkpoint, save_tensors
-from fuaudit.models.state import State
+from fuaudit.models.checkpoints import read_checkpoint
+from fuaudit.models.loading import weights_for
+from fuaudit.models.outputs import reading_logits
+from fuaudit.models.specs import for_data
+from fuaudit.models.state import State, on_device
 from fuaudit.settings import (
     FORMAT,
     SETTINGS_FILE,
     DataOptions,
     ModelOptions,
+    Settings,
     TrainingOptions,
-    settings_in,
+    with_paths,
+    within,
     write_settings,
 )
+from fuaudit.usercode import names_code, running, same_code
 
 BEFORE = "before.safetensors"
 AFTER = "after.safetensors"
@@ -57,6 +61,11 @@ class Manifest(BaseModel):
     before_sha256: str = ""
     history_sha256: list[str] = []
 
+    def settings(self, folder: Path) -> Settings:
+        """With paths from the current folder, where the manifest has them from the run's."""
+        stored = Settings(data=self.data, model=self.model, training=self.training)
+        return with_paths(stored, within(folder))
+
 
 @dataclass(frozen=True)
 class Run:
@@ -70,7 +79,12 @@ class Run:
     def engine(self) -> Engine:
         encoding = self.manifest.encoding
         records = encoding.encode(self.data)
-        architecture = builtin(self.manifest.model.name, records.shape, len(encoding.classes))
+        model = str(self.manifest.settings(self.folder).model.name)
+        architecture = for_data(model, records.shape, len(encoding.classes))
+        with running(
+            f"{self.data.name}: its records do not fit {model}", "Choose another --model."
+        ):
+            architecture = reading_logits(architecture, records.x[:2], len(encoding.classes))
         return Engine(architecture, records, self.device)
 
     @cached_property
@@ -88,7 +102,7 @@ class Run:
             raise InputError(
                 f"{path}: is damaged, or not the model that this run made. Restore it."
             )
-        return load_checkpoint(path, self.engine.architecture, self.device)
+        return on_device(weights_for(self.engine.architecture, read_checkpoint(path)), self.device)
 
     def start(self) -> None:
         """Both folders tell of individual records, so they stay out of version control."""
@@ -101,32 +115,21 @@ class Run:
         split = {"client": self.split.client.astype(np.int32), "role": self.split.role}
         write_whole(self.folder / SPLIT, safetensors.numpy.save(split))
         sections: dict[str, Any] = self.manifest.model_dump(include={"data", "model", "training"})
-        sections["limits"] = settings_in(self.folder).limits.model_dump()
         write_settings(self.folder / SETTINGS_FILE, sections)
         save_tensors(self.folder / BEFORE, before)
         self.manifest.split_sha256 = sha256(self.folder / SPLIT)
         self.manifest.before_sha256 = sha256(self.folder / BEFORE)
-        write_whole(self.folder / MANIFEST, self.manifest.model_dump_json(indent=1))
+        write_whole(
+            self.folder / MANIFEST, self.manifest.model_dump_json(indent=1, exclude_none=True)
+        )
 
 
 def recipe_of(training: TrainingOptions) -> Recipe:
-    return Recipe(**training.model_dump(include=set(Recipe.__dataclass_fields__)))
+    return Recipe(**training.model_dump(include=set(Recipe.__dataclass_fields__) - {"trainer"}))
 
 
 def holds_run(folder: Path) -> bool:
     return (folder / MANIFEST).exists()
-
-
-def stored_source(source: str, folder: Path) -> str:
-    """A path is kept relative to the run, so that the two can move together."""
-    if source in SAMPLES:
-        return source
-    relative = Path(os.path.relpath(Path(source).resolve(), folder.resolve())).as_posix()
-    return f"./{relative}" if relative in SAMPLES else relative
-
-
-def located_source(source: str, folder: Path) -> str:
-    return source if source in SAMPLES else str(folder / source)
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -143,11 +146,15 @@ def read_manifest(folder: Path) -> Manifest:
         return Manifest.model_validate_json(text)
 
 
-def open_run(folder: Path, options: DataOptions, device: torch.device) -> Run:
-    """`options` come from the settings, and may say where the data has moved to."""
+def open_run(folder: Path, settings: Settings, device: torch.device) -> Run:
+    """`settings` may say where the data has moved to, and must vouch for any code."""
     manifest = read_manifest(folder)
-    source = options.given().get("source", manifest.data.source)
-    data = read_data(located_source(source, folder), manifest.data.label)
+    stored = manifest.settings(folder)
+    model = str(stored.model.name)
+    if names_code(model) and not same_code(model, settings.model.name):
+        raise InputError(f"{folder}: this run's model is your own code. Name it: --model '{model}'")
+    source = settings.data.given().get("source", stored.data.source)
+    data = read_data(source, manifest.data.label)
     if data.sha256 != manifest.data_sha256:
         raise InputError(
             f"{data.name}: is not the data that this run trained on. Restore it, or point "
@@ -155,6 +162,6 @@ def open_run(folder: Path, options: DataOptions, device: torch.device) -> Run:
         )
     if sha256(folder / SPLIT) != manifest.split_sha256:
         raise InputError(f"{folder / SPLIT}: is damaged. Restore it, or train again elsewhere.")
-    stored = safetensors.numpy.load_file(folder / SPLIT)
-    split = Split(stored["client"].astype(np.int64), stored["role"], manifest.client_names)
+    arrays = safetensors.numpy.load_file(folder / SPLIT)
+    split = Split(arrays["client"].astype(np.int64), arrays["role"], manifest.client_names)
     return Run(folder, manifest, data, split, device)

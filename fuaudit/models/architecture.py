@@ -1,7 +1,7 @@
-"""A network's shape and forward pass, apart from any weights."""
+"""A network's shape and forward pass, apart from any trained weights."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -14,6 +14,8 @@ from fuaudit.models.state import State
 class Architecture:
     name: str
     build: Callable[[], nn.Module]
+    saved_names: Mapping[str, str] = field(default_factory=dict)
+    """For an inferred model: each tensor's name in the checkpoint, to its name here."""
 
     def seeded(self, seed: int) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
@@ -31,3 +33,25 @@ class Architecture:
     @cached_property
     def parameter_names(self) -> frozenset[str]:
         return frozenset(dict(self.template.named_parameters(remove_duplicate=False)))
+
+    def then(self, change: Callable[[nn.Module], object]) -> "Architecture":
+        """The same architecture, with `change` applied to each instance."""
+
+        def build() -> nn.Module:
+            module = self.build()
+            change(module)
+            return module
+
+        return replace(self, build=build)
+
+    def starting_from(self, start: State, frozen: Collection[str]) -> "Architecture":
+        def load(module: nn.Module) -> None:
+            module.load_state_dict(start, strict=False)
+            for name, parameter in module.named_parameters():
+                parameter.requires_grad_(name not in frozen)
+
+        return self.then(load)
+
+
+def has_batch_norm(module: nn.Module) -> bool:
+    return any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in module.modules())

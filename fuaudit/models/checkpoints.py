@@ -1,48 +1,116 @@
-"""Reading and writing weights."""
+"""Reading weights in the forms that people save them, without unpickling, and writing them."""
 
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-import safetensors.torch
+import numpy as np
 import torch
+from torch import Tensor, nn
 
+from fuaudit.data.sizes import check_archive, check_size
+from fuaudit.data.tensors import load_safely, load_tensors, serialise
 from fuaudit.errors import InputError, reading, some
-from fuaudit.files import write_whole
-from fuaudit.models.architecture import Architecture
+from fuaudit.files import PathLike, sha256
+from fuaudit.models.naming import find_weights, unwrapped
 from fuaudit.models.state import State, non_finite
 
-
-def serialise(state: State) -> bytes:
-    """A plain state dict with no metadata: checkpoints get deployed."""
-    return safetensors.torch.save({name: t.contiguous().cpu() for name, t in state.items()})
+Weights = PathLike | nn.Module | Mapping[str, Tensor]
+PYTORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".tar")
 
 
-def save_tensors(path: Path, state: State) -> None:
-    write_whole(path, serialise(state))
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    form: str
+    tensors: State
+    """Under their names without wrappers' prefixes, or under `arr_0`, `arr_1`, ... in order."""
+    sha256: str
+    path: Path | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_named(self) -> bool:
+        return "arr_0" not in self.tensors
+
+    @property
+    def precision(self) -> str:
+        largest = max(self.tensors.values(), key=lambda t: (t.is_floating_point(), t.numel()))
+        return str(largest.dtype).removeprefix("torch.")
+
+    def check_finite(self) -> None:
+        if broken := non_finite(self.tensors):
+            raise InputError(
+                f"{self.name}: NaN or infinite weights in {some(broken, 3)}. The training or "
+                "unlearning that made it diverged: run it again with a lower learning rate."
+            )
 
 
-def load_tensors(path: Path) -> State:
-    with reading(path, "a safetensors file"):
-        return safetensors.torch.load_file(path)
+def read_checkpoint(source: Weights, key: str | None = None, name: str = "model") -> Checkpoint:
+    """`key` says where in the file the weights lie. `name` is for weights that have no file."""
+    path = None
+    if isinstance(source, nn.Module | Mapping):
+        stored: Any = source.state_dict() if isinstance(source, nn.Module) else source
+        form, digest = "in memory", None
+    else:
+        path = _main_file(Path(source))
+        name = str(path)
+        form, stored, digest = _read_file(path)
+    tensors, notes = find_weights(name, stored, key)
+    if path:
+        check_size(path, sum(t.nbytes for t in tensors.values()) if form == "PyTorch" else 0)
+    if odd := [k for k, t in tensors.items() if t.is_sparse or t.is_quantized or t.is_meta]:
+        raise InputError(f"{name}: {some(odd, 3)} are not dense tensors. Save plain float weights.")
+    tensors = {key: tensor.detach().cpu() for key, tensor in unwrapped(name, tensors).items()}
+    digest = digest or hashlib.sha256(serialise(tensors)).hexdigest()
+    return Checkpoint(name, form, tensors, digest, path, notes)
 
 
-def load_checkpoint(path: Path, architecture: Architecture, device: torch.device) -> State:
-    """Load strictly: a model that is loaded wrongly looks perfectly private."""
-    state, expected = load_tensors(path), architecture.template.state_dict()
-    faults = [f"{name} is missing" for name in expected if name not in state]
-    faults += [f"{name} is unknown" for name in state if name not in expected]
-    faults += [
-        f"{name} has the shape {tuple(state[name].shape)}, not {tuple(tensor.shape)}"
-        for name, tensor in expected.items()
-        if name in state and state[name].shape != tensor.shape
-    ]
-    if faults:
-        raise InputError(
-            f"{path}: does not fit the model {architecture.name}: {some(faults, 3)}. "
-            "Name a checkpoint of that model."
-        )
-    if broken := non_finite(state):
-        raise InputError(
-            f"{path}: NaN or infinite weights in {some(broken, 3)}. The training or unlearning "
-            "that made it diverged: run it again with a lower learning rate."
-        )
-    return {name: state[name].to(device, tensor.dtype) for name, tensor in expected.items()}
+def _main_file(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    found = list(path.glob("*.index.json")) or list(path.glob("*.safetensors"))
+    if len(found) != 1:
+        raise InputError(f"{path}: is a folder with {len(found)} checkpoints. Name the file.")
+    return found[0]
+
+
+def _read_file(path: Path) -> tuple[str, Any, str]:
+    with reading(path, "a checkpoint"):
+        check_size(path, path.stat().st_size)
+    suffix = path.suffix.lower()
+    if suffix == ".safetensors":
+        return "safetensors", load_tensors(path), sha256(path)
+    if suffix in PYTORCH_SUFFIXES:
+        return "PyTorch", load_safely(path), sha256(path)
+    if suffix == ".npz":
+        with reading(path, "an .npz file"):
+            check_archive(path)
+            with np.load(path, allow_pickle=False) as archive:
+                return "npz", {k: torch.from_numpy(archive[k]) for k in archive}, sha256(path)
+    if suffix == ".json":
+        return _read_shards(path)
+    raise InputError(
+        f"{path}: is no checkpoint that fuaudit reads. Give a .safetensors, .pt, .pth, .ckpt or "
+        ".npz file, or the index.json of shards."
+    )
+
+
+def _read_shards(index: Path) -> tuple[str, State, str]:
+    with reading(index, "an index of shards"):
+        places = dict(json.loads(index.read_text(encoding="utf-8-sig"))["weight_map"])
+        shards = sorted(set(places.values()))
+        if outside := [s for s in shards if Path(s).name != s or s.lower().endswith(".json")]:
+            raise InputError(f"{index}: names {some(outside, 3)}. List only shards beside it.")
+    tensors: State = {}
+    digest = hashlib.sha256()
+    for shard in shards:
+        _, own, own_digest = _read_file(index.with_name(shard))
+        tensors |= own
+        digest.update(own_digest.encode())
+    if missing := [name for name in places if name not in tensors]:
+        raise InputError(f"{index}: its shards lack {some(missing, 3)}. Copy all of them again.")
+    return f"{len(shards)} shards", tensors, digest.hexdigest()

@@ -14,3 +14,8 @@ UNLEARNERS = {method.name: method for method in _METHODS}
 
 def create_unlearner(name: str, settings: Mapping[str, object] | None = None) -> Unlearner:
     return pick(UNLEARNERS, name.lower(), "unlearner").parse(settings or {}, f"Settings of {name}")
+
+
+def mixed_unlearners() -> list[Unlearner]:
+    """What shadow pairs imitate when the method is not known."""
+    return [Retrain(), Finetune()]

@@ -66,7 +66,9 @@ class Deletion:
 
     def heal(self, model: State, rounds: int) -> Program[State]:
         """Further rounds on the retained data."""
-        return fedavg(replace(self.retained, rounds=rounds, seed=derive(self.seed, "heal")), model)
+        return fedavg(
+            replace(self.retained.continued(rounds), seed=derive(self.seed, "heal")), model
+        )
 
 
 class Unlearner(Options):

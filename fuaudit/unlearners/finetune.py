@@ -20,4 +20,4 @@ class Finetune(Unlearner):
         return deletion.heal(deletion.before, self.rounds)
 
     def epochs(self, federation: Federation) -> float:
-        return self.rounds * federation.recipe.epochs
+        return federation.continued(self.rounds).epochs

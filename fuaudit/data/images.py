@@ -1,0 +1,69 @@
+"""Images in a folder per class, and torchvision's data sets."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from platformdirs import user_cache_path
+
+from fuaudit.arrays import Array
+from fuaudit.data.dataset import Dataset, from_arrays
+from fuaudit.data.sizes import check_values
+from fuaudit.errors import InputError, reading
+from fuaudit.usercode import running
+
+SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif"}
+TORCHVISION = {
+    "torchvision:mnist": "MNIST",
+    "fashion-mnist": "FashionMNIST",
+    "cifar10": "CIFAR10",
+    "cifar100": "CIFAR100",
+}
+
+
+def read_image_folder(folder: Path) -> Dataset:
+    files = sorted(
+        path
+        for path in folder.glob("*/**/*")
+        if path.suffix.lower() in SUFFIXES
+        and not any(part.startswith((".", "__")) for part in path.relative_to(folder).parts)
+    )
+    loose = any(path.suffix.lower() in SUFFIXES for path in folder.iterdir())
+    if loose or not files:
+        raise InputError(f"{folder}: put every image in a folder that is named after its class.")
+    # Headers first, so that too many pixels are refused before any is decoded.
+    sizes, grey = [], True
+    for path in files:
+        with reading(path, "an image"), Image.open(path) as image:
+            if image.mode in ("I", "F") or image.mode.startswith("I;"):
+                raise InputError(f"{path}: has more than 8 bits. Give the images as an .npz file.")
+            sizes.append(image.size)
+            grey &= image.mode in ("1", "L", "LA")
+    check_values(str(folder), len(files), sum(w * h for w, h in sizes) * 3 // len(files))
+    images = np.empty(len(files), object)
+    for at, path in enumerate(files):
+        with reading(path, "an image"), Image.open(path) as image:
+            images[at] = np.asarray(image.convert("L" if grey else "RGB"))
+    labels = pd.Series([path.relative_to(folder).parts[0] for path in files], name="y")
+    pixels: Array = np.stack(list(images)) if len(set(sizes)) == 1 else images
+    return Dataset(str(folder), pixels, labels)
+
+
+def torchvision_name(source: str) -> tuple[str, bool] | None:
+    """For `cifar10` or `torchvision:CIFAR10:test`: torchvision's class, and its `train`."""
+    name = source.lower().removesuffix(":test")
+    for known, kind in TORCHVISION.items():
+        if name in (known, f"torchvision:{known}", f"torchvision:{kind.lower()}"):
+            return kind, name == source.lower()
+    return None
+
+
+def read_torchvision(source: str, kind: str, train: bool) -> Dataset:
+    from torchvision import datasets
+
+    root = Path(os.environ.get("FUAUDIT_DATA") or user_cache_path("fuaudit") / "data")
+    with running(source, f"Without a network, set FUAUDIT_DATA to a copy's root, not {root}."):
+        data = getattr(datasets, kind)(root, train=train, download=True)
+    return from_arrays(source, np.asarray(data.data), np.asarray(data.targets))

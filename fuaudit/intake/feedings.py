@@ -1,0 +1,248 @@
+"""The ways in which the user's records may have been fed to their model, the most usual first."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from math import isqrt
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from fuaudit.arrays import Array, Rows
+from fuaudit.data.cells import MISSING
+from fuaudit.data.encoding import (
+    Categories,
+    Codes,
+    Column,
+    Numbers,
+    encode_array,
+    encode_table,
+    fit_columns,
+    without_columns,
+)
+from fuaudit.errors import InputError
+from fuaudit.intake.sets import Sets
+from fuaudit.usercode import running
+
+IMAGENET = "0.485,0.456,0.406,0.229,0.224,0.225"
+FITTED = ("standard", "min-max")
+Transform = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Feeding:
+    description: str
+    """Empty where the records are fed as they are."""
+    encode: Callable[[Rows], Tensor]
+
+
+def feedings(sets: Sets, drop: Sequence[str], normalize: str | None) -> list[Feeding]:
+    features = sets.data.features
+    if isinstance(features, pd.DataFrame):
+        return list(_of_table(sets, without_columns(sets.data.name, features, drop), normalize))
+    if features.dtype == object:
+        raise InputError(
+            f"{sets.data.name}: the images differ in size. Resize them by --transform."
+        )
+    scaling = _scaling(normalize, lambda: encode_array(features[_fitted_on(sets)[:5000]]))
+    return [
+        Feeding(description, partial(_encode_array, features, factor, scaling, arrange))
+        for description, factor, arrange in _arrangements(features)
+    ]
+
+
+def other_normalisations(sets: Sets) -> list[str]:
+    """What a user may have left out of `--normalize`."""
+    features = sets.data.features
+    if isinstance(features, pd.DataFrame):
+        return ["0,1", *FITTED]
+    if features.dtype == np.uint8 or features.ndim > 2:
+        colours = encode_array(features[:1]).shape[1] == 3
+        return ["0,1", "standard", "0.5,0.5", "0,255", "0,0.00392157", *["imagenet"] * colours]
+    return ["0,1", *FITTED, "0,255", "0.1307,0.3081", "0.5,0.5"]
+
+
+def _fitted_on(sets: Sets) -> Rows:
+    """Scalers are usually fitted on the training records. Failing those, all records serve."""
+    return sets.seen if len(sets.rows["retain"]) else np.arange(len(sets.data))
+
+
+def _scaling(normalize: str | None, sample: Callable[[], Array]) -> tuple[Array, Array]:
+    """What to subtract and to divide by: one number each, or one per channel or column."""
+    if normalize in FITTED:
+        x = sample()
+        axes = (0, *range(2, x.ndim))
+        low, high = np.nanmin(x, axes), np.nanmax(x, axes)
+        mean, scale = low, high - low
+        if normalize == "standard":
+            mean, scale = np.nanmean(x, axes, np.float64), np.nanstd(x, axes, np.float64)
+        return np.nan_to_num(mean), np.where(scale > 0, scale, 1)
+    text = IMAGENET if normalize == "imagenet" else normalize or "0,1"
+    numbers = pd.to_numeric(pd.Series(text.split(",")), errors="coerce").to_numpy(float)
+    mean, scale = np.array_split(numbers, 2)
+    if len(mean) != len(scale) or not np.isfinite(numbers).all() or (scale <= 0).any():
+        raise InputError(
+            f"--normalize {normalize}: give MEAN,STD, or all the means and then all the "
+            "deviations, or standard, min-max or imagenet."
+        )
+    return mean, scale
+
+
+def _one_each(numbers: Array, columns: int) -> Array:
+    if len(numbers) not in (1, columns):
+        raise InputError(
+            f"--normalize: has {len(numbers)} means for {columns} channels or columns. "
+            "Give one, or one for each."
+        )
+    return np.broadcast_to(numbers, columns)
+
+
+def _scaled(x: Array, scaling: tuple[Array, Array]) -> Array:
+    mean, scale = (_one_each(own, x.shape[1]).reshape(-1, *[1] * (x.ndim - 2)) for own in scaling)
+    x -= mean.astype(np.float32)
+    x /= scale.astype(np.float32)
+    return x
+
+
+def _arrangements(features: Array) -> Iterator[tuple[str, int, Callable[[Tensor], Tensor]]]:
+    yield "", 1, lambda x: x
+    if features.ndim > 2:
+        yield "flattened", 1, lambda x: x.flatten(1)
+        yield "without a channel axis", 1, lambda x: x.squeeze(1)
+        yield "with the channels last", 1, lambda x: x.movedim(1, -1)
+        yield "flattened with the channels last", 1, lambda x: x.movedim(1, -1).flatten(1)
+        return
+    if features.dtype == np.uint8 and features.max() > 1:
+        yield "as whole numbers, not as pixels", 255, lambda x: x
+    side = isqrt(features.shape[1])
+    if side**2 == features.shape[1]:
+        yield "as square images", 1, lambda x: x.view(-1, 1, side, side)
+
+
+def _encode_array(
+    features: Array,
+    factor: int,
+    scaling: tuple[Array, Array],
+    arrange: Callable[[Tensor], Tensor],
+    rows: Rows,
+) -> Tensor:
+    x = _scaled(encode_array(features[rows]) * np.float32(factor), scaling)
+    return arrange(torch.from_numpy(x)).contiguous()
+
+
+def _of_table(sets: Sets, table: pd.DataFrame, normalize: str | None) -> Iterator[Feeding]:
+    """Numbers alone are fed as they are. With categories the model cannot have been fed the
+    table, so the usual encodings and scalers are all tried."""
+    columns = fit_columns(sets.data.name, table)
+    numbers = [column.name for column in columns if isinstance(column, Numbers)]
+    guess = normalize is None and any(isinstance(column, Categories) for column in columns)
+    scalers = [(normalize, _fitted_on(sets), "")]
+    if guess and numbers:
+        samples = {len(rows): rows for rows in (_fitted_on(sets), np.arange(len(table)))}
+        scalers += [
+            (kind, rows, f", numbers scaled ({kind}) as on {count:,} records")
+            for kind, (count, rows) in product(FITTED, samples.items())
+        ]
+    for kind, rows, scaled in scalers:
+        scaling = _scaling(kind, partial(table[numbers].iloc[rows].to_numpy, float))
+        means, scales = (_one_each(values, len(numbers)) for values in scaling)
+        own = {n: {"mean": m, "scale": s} for n, m, s in zip(numbers, means, scales, strict=True)}
+        rescaled = [column.model_copy(update=own.get(column.name, {})) for column in columns]
+        for description, layout in _layouts(rescaled):
+            yield Feeding(
+                description + scaled, partial(_encode_table, sets.data.name, table, layout)
+            )
+
+
+def _encode_table(source: str, table: pd.DataFrame, layout: list[Column], rows: Rows) -> Tensor:
+    return torch.from_numpy(encode_table(source, table.iloc[rows], layout))
+
+
+def _layouts(columns: list[Column]) -> Iterator[tuple[str, list[Column]]]:
+    if not any(isinstance(column, Categories) for column in columns):
+        yield "", columns
+        return
+    blanks = {
+        "": {""},
+        " but for NA": set(MISSING) - {"?", "-"},
+        " but for missing ones": {*MISSING},
+    }
+    blanks[" and blanks"] = set()
+    orders: dict[str, Callable[[Column], bool]] = {
+        "after the numbers": lambda column: isinstance(column, Categories),
+        "in place": lambda _: False,
+        "before the numbers": lambda column: not isinstance(column, Categories),
+    }
+    seen = []
+    for (missing, blank), first, (where, key) in product(blanks.items(), (0, 1), orders.items()):
+        layout = [
+            Categories(
+                name=c.name, categories=[v for v in c.categories if v.lower() not in blank][first:]
+            )
+            if isinstance(c, Categories)
+            else c
+            for c in sorted(columns, key=key)
+        ]
+        if layout not in seen:
+            seen.append(layout)
+            yield f"with one-hot categories{missing}{' less the first' * first} {where}", layout
+    codes: list[Column] = [
+        Codes(name=c.name, categories=c.categories) if isinstance(c, Categories) else c
+        for c in columns
+    ]
+    yield "with categories numbered in sorted order", codes
+
+
+def transformed(
+    sets: Sets, drop: Sequence[str], normalize: str | None, transform: Transform
+) -> Feeding:
+    """The user's function gets every record in one call, so it cannot be refitted per set."""
+    features = sets.data.features
+
+    def apply(rows: Rows) -> Tensor:
+        with running("--transform"):
+            if isinstance(features, pd.DataFrame):
+                table = without_columns(sets.data.name, features, drop).iloc[rows]
+                return _tensor(transform(_as_pandas_reads_it(table)))
+            batches = (
+                [features[rows]] if features.dtype != object else [x[None] for x in features[rows]]
+            )
+            inputs = [
+                torch.from_numpy(b) if b.dtype.kind == "i" else torch.from_numpy(encode_array(b))
+                for b in batches
+            ]
+            return torch.cat([_tensor(transform(batch)) for batch in inputs])
+
+    every = np.arange(len(sets.data))
+    x = apply(every)
+    if len(x) != len(every) or not x.isfinite().all():
+        raise InputError(
+            f"--transform: gave {len(x):,} records for {len(every):,}, or NaN values. "
+            "Return one finite row per record, in order."
+        )
+    if not torch.allclose(apply(every[:2000]), apply(every[:2000]), equal_nan=True):
+        raise InputError(
+            "--transform: gives another result each time. Switch its augmentation off."
+        )
+    if normalize:
+        x = torch.from_numpy(
+            _scaled(x.float().numpy(), _scaling(normalize, x[_fitted_on(sets)].numpy))
+        )
+    return Feeding("through --transform", lambda rows: x[rows])
+
+
+def _as_pandas_reads_it(table: pd.DataFrame) -> pd.DataFrame:
+    whole = [name for name in table.select_dtypes("number") if (table[name] % 1 == 0).all()]
+    return table.astype(dict.fromkeys(whole, "int64")).replace("", np.nan).reset_index(drop=True)
+
+
+def _tensor(values: Any) -> Tensor:
+    if not isinstance(values, Tensor):
+        array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+        values = torch.tensor(array.astype(np.float32) if array.dtype == object else array)
+    tensor: Tensor = values.detach().cpu()
+    return tensor.float() if tensor.is_floating_point() or tensor.dtype == torch.bool else tensor

@@ -1,0 +1,169 @@
+"""Fitting what the user did not say of the training, so that shadows resemble the before model."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuaudit import progress
+from fuaudit.arrays import Floats, Rows
+from fuaudit.audit.matching import draw_alike
+from fuaudit.engine.engine import Engine
+from fuaudit.engine.task import OptimizerName, Recipe, Task
+from fuaudit.federated.fedavg import Federation, fedavg
+from fuaudit.models.scores import margins
+from fuaudit.models.state import State
+from fuaudit.seeds import derive, generator
+
+LADDER = (1, 2, 3, 4, 6, 8, 11, 15, 20, 28, 40, 56, 80, 110, 150, 200, 300)
+USUAL_EPOCHS = 20
+QUANTILES = (0.02, 0.05, 0.1, 0.25, 0.5, 0.75)
+SAMPLE = 1000
+CLOSE_ENOUGH = 0.08
+# Between two recipes that fit alike, the shorter makes every shadow cheaper.
+COST_PER_DOUBLING = 0.01
+# Optimiser, rate and momentum.
+Start = tuple[OptimizerName, float, float]
+FROM_SCRATCH: list[Start] = [
+    ("adam", 1e-3, 0),
+    ("sgd", 0.1, 0),
+    ("sgd", 0.05, 0.9),
+    ("adam", 6e-3, 0),
+]
+FROM_SCRATCH += [("sgd", 0.01, 0.9), ("adam", 2e-4, 0), ("sgd", 0.4, 0)]
+FINE_TUNING: list[Start] = [("adam", 1e-4, 0), ("sgd", 0.003, 0.9), ("adam", 1e-3, 0)]
+
+
+class Fit(NamedTuple):
+    distance: float
+    federation: Federation
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """How the before model scores records that it saw and records that it did not."""
+
+    engine: Engine
+    seen: Rows
+    unseen: Rows
+    seen_margins: Floats
+    unseen_margins: Floats
+
+    @classmethod
+    def of(cls, engine: Engine, before: State, seen: Rows, unseen: Rows) -> "Likeness":
+        seen, unseen = seen[:SAMPLE], unseen[:SAMPLE]
+        return cls(engine, seen, unseen, *(_margins(engine, before, r) for r in (seen, unseen)))
+
+    def compare(self, model: State, own: Rows) -> tuple[float, bool]:
+        """A distance, and whether the model fits its `own` records as tightly as the before one."""
+        seen, unseen = (_margins(self.engine, model, rows) for rows in (own, self.unseen))
+        if not (np.isfinite(seen).all() and np.isfinite(unseen).all() and unseen.std() > 0):
+            return math.inf, True
+        seen_gap, unseen_gap = (
+            np.arcsinh(np.quantile(ours, QUANTILES)) - np.arcsinh(np.quantile(theirs, QUANTILES))
+            for ours, theirs in ((seen, self.seen_margins), (unseen, self.unseen_margins))
+        )
+        trust = len(self.seen) / (len(self.seen) + 50)
+        unlike = 1 - np.corrcoef(unseen, self.unseen_margins)[0, 1]
+        distance = trust * np.abs(seen_gap).mean() + np.abs(unseen_gap).mean() + unlike
+        return float(distance), bool(seen_gap.mean() > 0)
+
+
+def _margins(engine: Engine, model: State, rows: Rows) -> Floats:
+    with np.errstate(invalid="ignore"):
+        return margins(engine.logits(model, rows), engine.labels(rows))
+
+
+def recipes(given: Mapping[str, Any], federated: bool, fine_tuned: bool) -> Iterator[Recipe]:
+    """The recipes worth a try. What was given is never changed."""
+    fields = {key: value for key, value in given.items() if key in Recipe.__dataclass_fields__}
+    optimizer = given.get("optimizer", "sgd" if given.get("momentum") else None)
+    kinds = [
+        k for k in (FINE_TUNING if fine_tuned else FROM_SCRATCH) if k[0] in (optimizer or k[0])
+    ]
+    fixed = "epochs" in given and ("rounds" in given or not federated)
+    sizes = (64, 32, 128) if fixed and "lr" in given else (64,)
+    epochs = (1, 2, 5) if federated and "rounds" in given else (1,)
+    found = (
+        replace(Recipe(name, lr, momentum, epochs=count, batch_size=size), **fields)
+        for size, count, (name, lr, momentum) in product(sizes, epochs, kinds)
+    )
+    return iter(dict.fromkeys(found))
+
+
+def fit_recipe(
+    likeness: Likeness, base: Federation, candidates: list[Recipe], ladder: str | None, shrink: bool
+) -> Federation:
+    """`ladder` names the unknown length, `epochs` or `rounds`. `shrink` tries fewer records."""
+    if len(candidates) == 1 and not ladder and not shrink:
+        return replace(base, recipe=candidates[0])
+    best = Fit(math.inf, replace(base, recipe=candidates[0]))
+    longest = LADDER[-1]
+    for number, recipe in enumerate(candidates, 1):
+        fit = _climb(likeness, replace(base, recipe=recipe), ladder, longest, f"recipe {number}")
+        if fit.distance < best.distance:
+            best = fit
+            longest = min(longest, 3 * math.ceil(_length(fit.federation, ladder)) + 2)
+        if best.distance < CLOSE_ENOUGH:
+            break
+    while shrink and min(map(len, best.federation.clients.values())) >= 200:
+        halves = {client: rows[::2] for client, rows in best.federation.clients.items()}
+        smaller = replace(best.federation, clients=halves)
+        fit = _climb(likeness, smaller, ladder, LADDER[-1], f"{len(smaller.rows):,} records")
+        if not fit.distance < best.distance:
+            break
+        best = fit
+    return best.federation
+
+
+def _length(federation: Federation, ladder: str | None) -> float:
+    return federation.rounds if ladder == "rounds" else federation.recipe.epochs
+
+
+def _lasting(federation: Federation, ladder: str | None, length: int) -> Federation:
+    if ladder == "epochs":
+        return replace(federation, recipe=replace(federation.recipe, epochs=length))
+    return replace(federation, rounds=length) if ladder else federation
+
+
+def _climb(
+    likeness: Likeness, federation: Federation, ladder: str | None, longest: int, what: str
+) -> Fit:
+    """Trains one model up the ladder, until it has passed the before model."""
+    engine, labels = likeness.engine, likeness.engine.records.y.cpu().numpy()
+    rng = generator(federation.seed, "fit")
+    own = draw_alike(federation.rows, likeness.seen, labels, SAMPLE, rng)
+    own = own if len(own) else federation.rows[:SAMPLE]
+    model, best, done = engine.initial(federation.initial_seed), Fit(math.inf, federation), 0
+    rungs = [rung for rung in LADDER if rung <= longest] if ladder else [1]
+    most = len(federation.rows) * _lasting(federation, ladder, rungs[-1]).epochs
+    with progress.stage(f"Fitting the training: {what}", most):
+        for rung in rungs:
+            leg = replace(
+                _lasting(federation, ladder, rung - done), seed=derive(federation.seed, rung)
+            )
+            (model,), done = engine.run([fedavg(leg, model)]), rung
+            distance, passed = likeness.compare(model, own)
+            distance += COST_PER_DOUBLING * math.log2(rung)
+            if distance < best.distance:
+                best = Fit(distance, _lasting(federation, ladder, rung))
+            elif passed or rung >= 4 * _length(best.federation, ladder) + 8:
+                break
+    return best
+
+
+def seconds_per_record(engine: Engine, rows: Rows, recipe: Recipe) -> float:
+    """Times a few steps of a stack, more of them until the clock can be trusted."""
+    start, count = engine.initial(0), 4
+    recipe = replace(recipe, epochs=1, trainer=None)
+    while True:
+        tasks = [Task(start, np.resize(rows, count), recipe, 0)] * min(8, engine.strategy.height)
+        started = time.perf_counter()
+        engine.train(tasks)
+        if (seconds := time.perf_counter() - started) > 0.1 and (count > 100 or seconds > 2):
+            return seconds / (count * len(tasks))
+        count *= 4

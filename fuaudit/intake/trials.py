@@ -1,0 +1,157 @@
+"""Settling how the model is built and fed, by how well the before model then predicts the data."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fuaudit.arrays import Floats, Rows
+from fuaudit.data.encoding import positions
+from fuaudit.errors import InputError
+from fuaudit.intake.feedings import Feeding
+from fuaudit.intake.labels import class_orders
+from fuaudit.intake.sets import Sets
+from fuaudit.models.architecture import Architecture
+from fuaudit.models.outputs import readings, returning_logits
+from fuaudit.models.scores import margins
+from fuaudit.models.state import State
+from fuaudit.usercode import running
+
+TEMPERATURES = np.geomspace(1 / 4, 4, 13)
+CLEARLY_BETTER = 2.0
+SAME_FUNCTION = 0.97
+BATCH = 250
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    architecture: Architecture
+    before: State
+
+    @cached_property
+    def takes_words(self) -> bool:
+        layers = (m for m in self.architecture.template.modules() if list(m.parameters(False)))
+        return isinstance(next(layers), nn.Embedding | nn.EmbeddingBag)
+
+    def typed(self, x: Tensor) -> Tensor:
+        return x.long() if self.takes_words and torch.equal(x.long(), x) else x.float()
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    candidate: Candidate
+    feeding: Feeding
+    architecture: Architecture
+    """The candidate's, now returning logits."""
+    reading: str
+    classes: list[str]
+    logits: Floats
+    labels: Rows
+    losses: Floats
+    """Per record, at the best temperature: a wrong activation often just rescales the logits."""
+
+
+class Trials:
+    def __init__(
+        self, sets: Sets, seen: Rows, unseen: Rows, classes: Sequence[str], device: torch.device
+    ) -> None:
+        self.sets, self.classes, self.device = sets, classes, device
+        self.rows = np.concatenate([seen, unseen])
+        self.parts = (slice(len(seen)), slice(len(seen), None))
+        self.failures: list[InputError] = []
+        self.inputs: dict[Feeding, Tensor] = {}
+
+    def run(self, candidate: Candidate, feedings: Iterable[Feeding]) -> list[Trial]:
+        """The trials that the model accepts. `failures` says why it refused the others."""
+        module = candidate.architecture.seeded(0).to(self.device).eval()
+        module.load_state_dict(candidate.before)
+        trials = []
+        for feeding in feedings:
+            try:
+                trials += self._run(candidate, module, feeding)
+            except InputError as error:
+                self.failures.append(error)
+        return trials
+
+    @torch.no_grad()
+    def _run(self, candidate: Candidate, module: nn.Module, feeding: Feeding) -> list[Trial]:
+        if feeding not in self.inputs:
+            self.inputs[feeding] = feeding.encode(self.rows)
+        x, name = candidate.typed(self.inputs[feeding]), candidate.architecture.name
+        where = (
+            f"{self.sets.data.name}: its records, of shape {list(x.shape[1:])}, do not fit {name}"
+        )
+        batches = x.tensor_split(-(-len(x) // BATCH))
+        with running(where, "Check the width, --label and --drop, or give your --transform."):
+            outputs: list[Any] = [module(batch.to(self.device)) for batch in batches]
+        trials, failure = [], InputError(f"{name}: returns no class scores. Give a classifier.")
+        for reading in readings(outputs[0], len(batches[0])):
+            logits = torch.cat([reading.logits(output) for output in outputs]).cpu()
+            architecture = returning_logits(candidate.architecture, reading, outputs[0])
+            try:
+                orders = class_orders(self.sets, logits.shape[1], self.classes)
+            except InputError as error:
+                failure = error
+                continue
+            for order in orders:
+                labels = positions(self.sets.data.labels[self.rows], order)
+                own = (architecture, str(reading), order, logits.numpy(), labels)
+                trials.append(Trial(candidate, feeding, *own, self._losses(logits, labels)))
+        if not trials:
+            # The model took these records, so this says more than any refusal of others.
+            self.failures.insert(0, failure)
+        return trials
+
+    def _losses(self, logits: Tensor, labels: Rows) -> Floats:
+        y = torch.from_numpy(labels)
+        scaled = [
+            nn.functional.cross_entropy(logits * t, y, reduction="none") for t in TEMPERATURES
+        ]
+        losses = torch.stack(scaled).nan_to_num(1e6, 1e6).double().numpy()
+        return np.concatenate([losses[losses[:, p].mean(1).argmin(), p] for p in self.parts])
+
+    def score(self, trial: Trial) -> float:
+        """Lower is better. In logs, since the low loss on seen records is the most telling."""
+        sizes = [len(trial.losses[part]) for part in self.parts]
+        logs = [np.log(trial.losses[part].mean() + 0.01) for part in self.parts]
+        return float(np.average(logs, weights=sizes))
+
+    def lead(self, better: Trial, worse: Trial) -> float:
+        """By how many standard errors `better` wins."""
+        sizes = [(better.losses[p] + worse.losses[p]).mean() / 2 + 0.01 for p in self.parts]
+        gains = [
+            (worse.losses - better.losses)[p] / s for p, s in zip(self.parts, sizes, strict=True)
+        ]
+        gain = np.concatenate(gains)
+        return float(gain.mean() / (gain.std() / np.sqrt(len(gain)) + 1e-12))
+
+    def choose(
+        self, candidates: Sequence[Candidate], feedings: Sequence[Feeding]
+    ) -> tuple[Trial, list[Trial]]:
+        """The best trial, and any rivals that fit as well but compute something else."""
+        first = self.run(candidates[0], feedings)
+        if not first:
+            raise self.failures[0]
+        feedings = list(dict.fromkeys(trial.feeding for trial in first))
+        fed = min(first, key=self.score).feeding
+        trials = first + [trial for other in candidates[1:] for trial in self.run(other, [fed])]
+        if (best := min(trials, key=self.score)).candidate is not candidates[0]:
+            trials += self.run(best.candidate, [other for other in feedings if other is not fed])
+            best = min(trials, key=self.score)
+
+        tied = [trial for trial in trials if self.lead(best, trial) < CLEARLY_BETTER]
+        alike = [trial for trial in tied if _agreement(trial, best) >= SAME_FUNCTION]
+        usual = min(
+            alike or [best],
+            key=lambda own: (candidates.index(own.candidate), feedings.index(own.feeding)),
+        )
+        return usual, [trial for trial in tied if trial not in (best, *alike)]
+
+
+def _agreement(first: Trial, second: Trial) -> float:
+    own = [margins(np.nan_to_num(trial.logits), trial.labels) for trial in (first, second)]
+    return float(np.corrcoef(own[0], own[1])[0, 1]) if min(map(np.std, own)) > 0 else 0
