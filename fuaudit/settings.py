@@ -37,6 +37,7 @@ class DataOptions(Options):
     retain: str | None = None
     holdout: str | None = None
     classes: Names = Field(default_factory=list)
+    columns: str | None = None
     normalize: Annotated[str, BeforeValidator(_joined)] | None = None
     transform: str | None = None
 
@@ -134,7 +135,9 @@ def with_paths(settings: Settings, move: Callable[[str], str]) -> Settings:
         return options.under({k: moved(v) for k, v in options.given().items() if k in paths and v})
 
     model = section(settings.model, "init", *["name"] * names_code(settings.model.name))
-    data = section(settings.data, "source", "forget", "shadow", "retain", "holdout", "transform")
+    data = section(
+        settings.data, "source", "forget", "shadow", "retain", "holdout", "columns", "transform"
+    )
     training = section(settings.training, "trainer")
     return settings.under({"data": data, "model": model, "training": training})
 

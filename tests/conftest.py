@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,3 +62,11 @@ def refused(cli):
         return err
 
     return call
+
+
+@pytest.fixture
+def in_example(tmp_path, monkeypatch):
+    """A copy of the example pair, as the current folder."""
+    example = Path(__file__).parents[1] / "fixtures" / "adult"
+    monkeypatch.chdir(shutil.copytree(example, tmp_path / "example"))
+    return tmp_path / "example"

@@ -43,6 +43,7 @@ class PairArguments(TrainArguments, total=False):
     retain: Source | None
     holdout: Source | None
     classes: str | Sequence[str] | None
+    columns: PathLike | None
     normalize: str | Sequence[Any] | None
     transform: str | Callable[..., Any] | None
     activation: str | None

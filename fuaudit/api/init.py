@@ -28,6 +28,7 @@ TEMPLATE: dict[str, dict[str, tuple[Any, str]]] = {
         "label": ("outcome", "A table's label column."),
         "drop": (["id"], "Columns that the model is not fed."),
         "classes": (["no", "yes"], "The labels, in the order of the model's outputs."),
+        "columns": ("inputs.txt", "The model's inputs by name, one a line."),
         "normalize": ("0.1307,0.3081", "MEAN,STD, or standard, min-max or imagenet."),
         "transform": ("prepare.py:encode", "Your own preprocessing. Needs --config."),
     },

@@ -27,6 +27,7 @@ FOREIGN_ONLY = {
     "retain",
     "holdout",
     "classes",
+    "columns",
     "normalize",
     "transform",
     "activation",

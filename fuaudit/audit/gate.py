@@ -51,10 +51,10 @@ def run_checks(
         checks["deletion_tpr"] = on_scores("deletion_tpr", found)
 
     held = {
-        "enough_records": controls.enough_records(seen),
         "holdout_matches": controls.holdout_matches(case, seen),
-        "before_shows_trace": controls.before_shows_trace(shows_trace),
+        "enough_records": controls.enough_records(seen),
         "shadows_resemble_before": controls.shadows_resemble_before(seen),
+        "before_shows_trace": controls.before_shows_trace(shows_trace),
     }
     checks = {name: _controlled(name, check, held, attacks) for name, check in checks.items()}
     checks["reconstructed"] = skipped(limits.reconstructed, "No reconstruction attack was run.")
@@ -77,7 +77,7 @@ def _controlled(
             # A leak that a handicapped attack finds is real, unless the two sets differ anyway.
             confounded = kind == "holdout_matches" and name != "influence"
             also = [Verdict.FAIL] if confounded else []
-            check = overruled(check, control.detail, *also)
+            return overruled(check, control.detail, Verdict.INCONCLUSIVE, *also)
     floor, ceiling = CHECKS[name].allowed(check.limit)
     for attack in attacks:
         value = attack.tpr_at_1pct_fpr if name == "deletion_tpr" else attack.auc

@@ -22,6 +22,7 @@ def attack(
     label: o.Label = None,
     drop: o.Drop = None,
     classes: o.Classes = None,
+    columns: o.Columns = None,
     normalize: o.Normalize = None,
     transform: o.Transform = None,
     model: o.Model = None,

@@ -69,6 +69,9 @@ Training = Annotated[
     str | None, option("--data", "FILE", "All training records, for a REQUEST to pick from.")
 ]
 Classes = Annotated[str | None, option("--classes", "A,B", "The labels, in the outputs' order.")]
+Columns = Annotated[
+    Path | None, option("--columns", "FILE", "A table model's inputs by name, one a line.")
+]
 Normalize = Annotated[
     str | None, option("--normalize", "MEAN,STD", "Or standard, min-max or imagenet.")
 ]

@@ -80,7 +80,8 @@ def _rows(content: bytes, separator: str) -> Iterator[tuple[list[str], int]]:
         yield row, end
 
 
-def _fit(content: bytes, separator: str) -> tuple[int, int]:
-    """The right separator cuts the most lines, the header too, into the same number of cells."""
-    widths = Counter(len(row) for row, _ in islice(_rows(content, separator), HEADER_WITHIN))
-    return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+def _fit(content: bytes, separator: str) -> tuple[float, int]:
+    """The right separator cuts the lines, the header too, into the same number of cells."""
+    widths = Counter(len(row) for row, _ in islice(_rows(content, separator), HEADER_WITHIN) if row)
+    shares = ((count / widths.total(), width) for width, count in widths.items() if width > 1)
+    return max(shares, default=(0, 0))

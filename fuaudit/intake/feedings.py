@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from math import isqrt
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,8 @@ import torch
 from torch import Tensor
 
 from fuaudit.arrays import Array, Rows
-from fuaudit.data.cells import MISSING
 from fuaudit.data.encoding import (
     Categories,
-    Codes,
     Column,
     Numbers,
     encode_array,
@@ -25,7 +24,9 @@ from fuaudit.data.encoding import (
     without_columns,
 )
 from fuaudit.errors import InputError
+from fuaudit.intake.layouts import listed_layout, usual_layouts
 from fuaudit.intake.sets import Sets
+from fuaudit.settings import DataOptions
 from fuaudit.usercode import running
 
 IMAGENET = "0.485,0.456,0.406,0.229,0.224,0.225"
@@ -40,10 +41,12 @@ class Feeding:
     encode: Callable[[Rows], Tensor]
 
 
-def feedings(sets: Sets, drop: Sequence[str], normalize: str | None) -> list[Feeding]:
-    features = sets.data.features
+def feedings(sets: Sets, options: DataOptions) -> list[Feeding]:
+    features, normalize = sets.data.features, options.normalize
     if isinstance(features, pd.DataFrame):
-        return list(_of_table(sets, without_columns(sets.data.name, features, drop), normalize))
+        return list(
+            _of_table(sets, without_columns(sets.data.name, features, options.drop), options)
+        )
     if features.dtype == object:
         raise InputError(
             f"{sets.data.name}: the images differ in size. Resize them by --transform."
@@ -134,10 +137,10 @@ def _encode_array(
     return arrange(torch.from_numpy(x)).contiguous()
 
 
-def _of_table(sets: Sets, table: pd.DataFrame, normalize: str | None) -> Iterator[Feeding]:
+def _of_table(sets: Sets, table: pd.DataFrame, options: DataOptions) -> Iterator[Feeding]:
     """Numbers alone are fed as they are. With categories the model cannot have been fed the
     table, so the usual encodings and scalers are all tried."""
-    columns = fit_columns(sets.data.name, table)
+    columns, normalize = fit_columns(sets.data.name, table), options.normalize
     numbers = [column.name for column in columns if isinstance(column, Numbers)]
     guess = normalize is None and any(isinstance(column, Categories) for column in columns)
     scalers = [(normalize, _fitted_on(sets), "")]
@@ -147,12 +150,24 @@ def _of_table(sets: Sets, table: pd.DataFrame, normalize: str | None) -> Iterato
             (kind, rows, f", numbers scaled ({kind}) as on {count:,} records")
             for kind, (count, rows) in product(FITTED, samples.items())
         ]
-    for kind, rows, scaled in scalers:
+    # The encoder may have been fitted on the training records, and know no other category.
+    trained = table.iloc[_fitted_on(sets)]
+    narrower = [
+        Categories(name=c.name, categories=sorted(trained[c.name].unique()))
+        if isinstance(c, Categories)
+        else c
+        for c in columns
+    ]
+    vocabularies = [columns] if options.columns or narrower == columns else [columns, narrower]
+    for (kind, rows, scaled), vocabulary in product(scalers, vocabularies):
         scaling = _scaling(kind, partial(table[numbers].iloc[rows].to_numpy, float))
         means, scales = (_one_each(values, len(numbers)) for values in scaling)
         own = {n: {"mean": m, "scale": s} for n, m, s in zip(numbers, means, scales, strict=True)}
-        rescaled = [column.model_copy(update=own.get(column.name, {})) for column in columns]
-        for description, layout in _layouts(rescaled):
+        rescaled = [column.model_copy(update=own.get(column.name, {})) for column in vocabulary]
+        layouts = usual_layouts(rescaled)
+        if options.columns:
+            layouts = iter([("as --columns lists", listed_layout(rescaled, Path(options.columns)))])
+        for description, layout in layouts:
             yield Feeding(
                 description + scaled, partial(_encode_table, sets.data.name, table, layout)
             )
@@ -160,41 +175,6 @@ def _of_table(sets: Sets, table: pd.DataFrame, normalize: str | None) -> Iterato
 
 def _encode_table(source: str, table: pd.DataFrame, layout: list[Column], rows: Rows) -> Tensor:
     return torch.from_numpy(encode_table(source, table.iloc[rows], layout))
-
-
-def _layouts(columns: list[Column]) -> Iterator[tuple[str, list[Column]]]:
-    if not any(isinstance(column, Categories) for column in columns):
-        yield "", columns
-        return
-    blanks = {
-        "": {""},
-        " but for NA": set(MISSING) - {"?", "-"},
-        " but for missing ones": {*MISSING},
-    }
-    blanks[" and blanks"] = set()
-    orders: dict[str, Callable[[Column], bool]] = {
-        "after the numbers": lambda column: isinstance(column, Categories),
-        "in place": lambda _: False,
-        "before the numbers": lambda column: not isinstance(column, Categories),
-    }
-    seen = []
-    for (missing, blank), first, (where, key) in product(blanks.items(), (0, 1), orders.items()):
-        layout = [
-            Categories(
-                name=c.name, categories=[v for v in c.categories if v.lower() not in blank][first:]
-            )
-            if isinstance(c, Categories)
-            else c
-            for c in sorted(columns, key=key)
-        ]
-        if layout not in seen:
-            seen.append(layout)
-            yield f"with one-hot categories{missing}{' less the first' * first} {where}", layout
-    codes: list[Column] = [
-        Codes(name=c.name, categories=c.categories) if isinstance(c, Categories) else c
-        for c in columns
-    ]
-    yield "with categories numbered in sorted order", codes
 
 
 def transformed(

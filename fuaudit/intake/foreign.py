@@ -56,7 +56,7 @@ def foreign_case(
             f"{sets.names['shadow']}: has {len(sets.rows['shadow'])} records, too few to train "
             "shadows on. Give about as many as the model trained on."
         )
-    trial = _settle(pair, settings, device, problems)
+    trial, equals = _settle(pair, settings, device, problems)
     x = trial.candidate.typed(trial.feeding.encode(np.arange(len(sets.data))))
     records = Records(x, torch.from_numpy(positions(sets.data.labels, trial.classes)))
     architecture = trial.architecture
@@ -64,6 +64,8 @@ def foreign_case(
         with problems.noted():
             architecture = starting_from(architecture, pair.init, trial.candidate.before)
     sets, notes = prechecks.without_shared(sets, records, problems)
+    if equals:
+        notes.append(f"The model computes nearly the same, and fits as well, with {some(equals)}.")
 
     engine = Engine(architecture, records, device)
     before = on_device(trial.candidate.before, device)
@@ -116,8 +118,8 @@ def foreign_case(
 
 def _settle(
     pair: ForeignPair, settings: Settings, device: torch.device, problems: Problems
-) -> Trial:
-    """How the model is built and fed. Raises where no way of feeding it works at all."""
+) -> tuple[Trial, list[str]]:
+    """How the model is built and fed, and the other activations that would serve as well."""
     sets, data, rng = pair.sets, settings.data, generator(settings.audit.seed, "trials")
     candidates = [Candidate(own, weights_for(own, pair.before)) for own in pair.architectures]
     is_large = size_in_bytes(candidates[0].before) > LARGE_MODEL
@@ -127,8 +129,8 @@ def _settle(
     if pair.transform:
         ways = [transformed(sets, data.drop, data.normalize, pair.transform)]
     else:
-        ways = feedings(sets, data.drop, data.normalize)
-    trial, rivals = trials.choose(candidates, ways)
+        ways = feedings(sets, data)
+    trial, equals, rivals = trials.choose(candidates, ways)
 
     files = sets.files_of(trials.rows)
     fault = prechecks.labels_out_of_order(trial, files)
@@ -137,7 +139,7 @@ def _settle(
         others = [
             (other, option)
             for option in other_normalisations(sets)
-            for way in feedings(sets, data.drop, option)
+            for way in feedings(sets, data.under({"normalize": option}))
             if way.description == layout
             for other in trials.run(trial.candidate, [way])
         ]
@@ -145,6 +147,13 @@ def _settle(
             other, option = min(others, key=lambda found: trials.score(found[0]))
             fault = prechecks.better_normalised(trials, trial, other, option, files)
     chance = prechecks.near_chance(trial, pair.before.name, files)
+    if chance and not fault and len(trial.classes) == 2:
+        # With two classes reversed, the worst way of feeding the model looks like the best.
+        reverse = Trials(sets, seen, unseen, trial.classes[::-1], device).choose(candidates, ways)[
+            0
+        ]
+        if not prechecks.near_chance(reverse, pair.before.name, files):
+            fault = prechecks.reorder(files, reverse.classes)
     problems.add(chance)
     problems.add(fault)
     if rivals and not (fault or chance):
@@ -153,7 +162,8 @@ def _settle(
             f"{pair.before.name}: the data does not settle how to run it ({options}). Say which, "
             "with --activation, --model or --transform."
         )
-    return trial
+    names = (own.architecture.name for own in equals if own.candidate is not trial.candidate)
+    return trial, list(dict.fromkeys(name.partition(" with ")[2] for name in names))
 
 
 def _described(trial: Trial) -> str:

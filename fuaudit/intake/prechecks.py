@@ -1,5 +1,6 @@
 """Faults that would make a leaking model look private, found before any training."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from scipy.special import log_softmax
 from fuaudit.arrays import Array, Floats, Rows
 from fuaudit.audit.intervals import auc
 from fuaudit.data.records import Records
-from fuaudit.errors import Problems, some
+from fuaudit.errors import Problems
 from fuaudit.intake.sets import Sets
 from fuaudit.intake.trials import Trial, Trials
 
@@ -51,10 +52,13 @@ def labels_out_of_order(trial: Trial, data: str) -> str | None:
     moved = (label != output) & (matched > 2 * kept + 10) & (matched > confusion.sum(1) / 2)
     if moved.sum() < 2:
         return None
-    order = [trial.classes[at] for at in np.argsort(output)]
+    return reorder(data, [trial.classes[at] for at in np.argsort(output)])
+
+
+def reorder(data: str, order: list[str]) -> str:
     return (
-        f"{data}: its labels are in another order than the model's outputs. If the model is "
-        f"right, give --classes {','.join(order) if count <= 30 else some(order)}."
+        f"{data}: the labels are in another order than the model's outputs. If the model is "
+        f"right, give --classes {shlex.quote(','.join(order))}."
     )
 
 

@@ -35,7 +35,7 @@ class Sets:
 
     def files_of(self, rows: Rows) -> str:
         own = (self.names[role] for role in self.names if np.isin(self.rows[role], rows).any())
-        return " and ".join(dict.fromkeys(own))
+        return ", ".join(dict.fromkeys(own))
 
 
 def join(parts: Mapping[str, Dataset], drop: Sequence[str]) -> Sets:

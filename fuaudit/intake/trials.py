@@ -23,8 +23,13 @@ from fuaudit.usercode import running
 
 TEMPERATURES = np.geomspace(1 / 4, 4, 13)
 CLEARLY_BETTER = 2.0
+SLIGHT = 0.01
 SAME_FUNCTION = 0.97
 BATCH = 250
+WRONG_SHAPE = (
+    "Check the columns, --label and --drop. If training knew a category that these files lack, "
+    "list the model's inputs with --columns FILE."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +91,7 @@ class Trials:
             f"{self.sets.data.name}: its records, of shape {list(x.shape[1:])}, do not fit {name}"
         )
         batches = x.tensor_split(-(-len(x) // BATCH))
-        with running(where, "Check the width, --label and --drop, or give your --transform."):
+        with running(where, WRONG_SHAPE):
             outputs: list[Any] = [module(batch.to(self.device)) for batch in batches]
         trials, failure = [], InputError(f"{name}: returns no class scores. Give a classifier.")
         for reading in readings(outputs[0], len(batches[0])):
@@ -131,8 +136,8 @@ class Trials:
 
     def choose(
         self, candidates: Sequence[Candidate], feedings: Sequence[Feeding]
-    ) -> tuple[Trial, list[Trial]]:
-        """The best trial, and any rivals that fit as well but compute something else."""
+    ) -> tuple[Trial, list[Trial], list[Trial]]:
+        """The best trial, those that fit as well and compute the same, and those that do not."""
         first = self.run(candidates[0], feedings)
         if not first:
             raise self.failures[0]
@@ -146,10 +151,10 @@ class Trials:
         tied = [trial for trial in trials if self.lead(best, trial) < CLEARLY_BETTER]
         alike = [trial for trial in tied if _agreement(trial, best) >= SAME_FUNCTION]
         usual = min(
-            alike or [best],
+            [own for own in alike if self.score(own) < self.score(best) + SLIGHT] or [best],
             key=lambda own: (candidates.index(own.candidate), feedings.index(own.feeding)),
         )
-        return usual, [trial for trial in tied if trial not in (best, *alike)]
+        return usual, alike, [trial for trial in tied if trial not in (best, *alike)]
 
 
 def _agreement(first: Trial, second: Trial) -> float:

@@ -24,7 +24,9 @@ def audit(after, options):
         return f"exit {code}"
     result = json.loads(output.getvalue())
     check = result["checks"]["influence"]
-    figures = "" if check["value"] is None else "{value:.2f} ({low:.2f} to {high:.2f})".format(**check)
+    figures = (
+        "" if check["value"] is None else "{value:.2f} ({low:.2f} to {high:.2f})".format(**check)
+    )
     doubts = [name for name, control in result["controls"].items() if not control["holds"]]
     return (
         f"{check['verdict']} {figures}, gate {result['verdict']}, "

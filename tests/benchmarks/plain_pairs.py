@@ -69,7 +69,7 @@ def dense(inputs, classes, activation=nn.ReLU):
     return nn.Sequential(nn.Flatten(), *layers, nn.Linear(64, classes))
 
 
-def table_task(data, name, rng):
+def table_task(data, name, rng, out):
     file, label, size, recipe = TABLES[name]
     table = pd.read_csv(data / file, keep_default_na=False, dtype={"payer_code": str})
     table = table.drop(columns=["diag_1", "diag_2", "diag_3"], errors="ignore")
@@ -78,12 +78,21 @@ def table_task(data, name, rng):
     options = ["--label", label]
     if "text" in features:
         here = Path(__file__).resolve()
-        options += ["--model", f"{here}:BagOfWords({len(classes)})", "--transform", f"{here}:tokens"]
+        options += [
+            "--model",
+            f"{here}:BagOfWords({len(classes)})",
+            "--transform",
+            f"{here}:tokens",
+        ]
         return table, tokens(features), y, lambda: BagOfWords(len(classes)), size, recipe, options
     if name != "location":
         numbers = features.select_dtypes("number")
         scaled = (numbers - numbers[:size].mean()) / numbers[:size].std(ddof=0).replace(0, 1)
         features = pd.get_dummies(features.assign(**scaled))
+    if name == "diabetes":
+        # Some of its categories are so rare that the shadow data lacks them.
+        (out / "inputs.txt").write_text("\n".join(features.columns))
+        options += ["--columns", "inputs.txt"]
     x = features.to_numpy(np.float32)
     return table, x, y, lambda: dense(x.shape[1], len(classes)), size, recipe, options
 
@@ -138,7 +147,7 @@ def make(data, out, name, seed=0):
     out.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
-    task = table_task(data, name, rng) if name in TABLES else image_task(data, name, rng, out)
+    task = table_task(data, name, rng, out) if name in TABLES else image_task(data, name, rng, out)
     records, x, y, build, size, recipe, options = task
     x, y, cut = torch.tensor(x), torch.tensor(y), max(200, size // 10)
     before = fit(build(), x[:size], y[:size], *recipe)

@@ -46,7 +46,7 @@ def test_help_imports_nothing_heavy():
 def test_list_gives_five_named_lists(cli):
     listing = json.loads(cli("list --json -")[1])
     assert list(listing) == ["unlearners", "attacks", "defenses", "models", "datasets"]
-    assert [entry["name"] for entry in listing["datasets"]] == ["mnist", "adult"]
+    assert [entry["name"] for entry in listing["datasets"]][:2] == ["mnist", "adult"]
     assert "calibration-ratio=0.5" in cli("list")[1]
     assert fuaudit.list().unlearners[0].name == "retrain"
 

@@ -1,0 +1,71 @@
+"""How a table's columns may have become a model's inputs."""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import product
+from pathlib import Path
+
+from fuaudit.data.cells import MISSING
+from fuaudit.data.encoding import Categories, Codes, Column, Numbers
+from fuaudit.data.tables import column_key
+from fuaudit.errors import InputError, reading
+
+
+def usual_layouts(columns: list[Column]) -> Iterator[tuple[str, list[Column]]]:
+    if not any(isinstance(column, Categories) for column in columns):
+        yield "", columns
+        return
+    blanks = {
+        "": {""},
+        " but for NA": set(MISSING) - {"?", "-"},
+        " but for missing ones": {*MISSING},
+    }
+    blanks[" and blanks"] = set()
+    orders: dict[str, Callable[[Column], bool]] = {
+        "after the numbers": lambda column: isinstance(column, Categories),
+        "in place": lambda _: False,
+        "before the numbers": lambda column: not isinstance(column, Categories),
+    }
+    seen = []
+    for (missing, blank), first, (where, key) in product(blanks.items(), (0, 1), orders.items()):
+        layout = [
+            Categories(
+                name=c.name, categories=[v for v in c.categories if v.lower() not in blank][first:]
+            )
+            if isinstance(c, Categories)
+            else c
+            for c in sorted(columns, key=key)
+        ]
+        if layout not in seen:
+            seen.append(layout)
+            yield f"with one-hot categories{missing}{' less the first' * first} {where}", layout
+    codes: list[Column] = [
+        Codes(name=c.name, categories=c.categories) if isinstance(c, Categories) else c
+        for c in columns
+    ]
+    yield "with categories numbered in sorted order", codes
+
+
+def listed_layout(columns: list[Column], path: Path) -> list[Column]:
+    """From the inputs' names as pandas or scikit-learn gives them, such as `job_cook`."""
+    with reading(path, "a list of the model's inputs"):
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    numbers = {column_key(c.name): c for c in columns if isinstance(c, Numbers)}
+    categorical = sorted((c.name for c in columns if isinstance(c, Categories)), key=len)[::-1]
+    layout: list[Column] = []
+    for line in filter(None, map(str.strip, lines)):
+        name = re.sub(r"^[a-z]+__", "", line)
+        owner = next((c for c in categorical if name.lower().startswith(f"{c.lower()}_")), None)
+        if column_key(name) in numbers:
+            layout.append(numbers[column_key(name)])
+        elif not owner:
+            raise InputError(
+                f"{path}: {line!r:.60} is neither a column nor COLUMN_CATEGORY. Correct it."
+            )
+        elif layout and isinstance(last := layout[-1], Categories) and last.name == owner:
+            last.categories.append(name[len(owner) + 1 :].strip())
+        else:
+            layout.append(Categories(name=owner, categories=[name[len(owner) + 1 :].strip()]))
+    if not layout:
+        raise InputError(f"{path}: names no input. List the model's inputs, one a line.")
+    return layout
