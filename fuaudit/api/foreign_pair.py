@@ -115,7 +115,8 @@ def _sources(settings: Settings, held: Mapping[str, Any]) -> dict[str, Any]:
         sources["forget"] = held.get("forget", next(iter(data.forget), None))
     if sources["shadow"] is None or all(sources.get(role) is None for role in ("forget", "data")):
         raise InputError(
-            "No run lies beside the checkpoints, so give the deleted records as --forget FILE, "
+            "No run (private/run.json) lies beside the checkpoints, so give the deleted records "
+            "as --forget FILE, "
             "and records that the model never saw as --shadow FILE."
         )
     return {role: source for role, source in sources.items() if source is not None}

@@ -157,7 +157,12 @@ def _settle(
     problems.add(chance)
     problems.add(fault)
     if rivals and not (fault or chance):
-        options = some(dict.fromkeys(_described(own).rstrip(".") for own in [trial, *rivals]), 3)
+        options = some(
+            dict.fromkeys(
+                f"{t.architecture.name} {t.feeding.description}".strip() for t in [trial, *rivals]
+            ),
+            3,
+        )
         problems.add(
             f"{pair.before.name}: the data does not settle how to run it ({options}). Say which, "
             "with --activation, --model or --transform."

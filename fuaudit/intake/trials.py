@@ -22,7 +22,8 @@ from fuaudit.models.state import State
 from fuaudit.usercode import running
 
 TEMPERATURES = np.geomspace(1 / 4, 4, 13)
-CLEARLY_BETTER = 2.0
+# In standard errors.
+CLEARLY_BETTER, UNCLEAR = 2.0, 1.0
 SLIGHT = 0.01
 SAME_FUNCTION = 0.97
 BATCH = 250
@@ -154,7 +155,8 @@ class Trials:
             [own for own in alike if self.score(own) < self.score(best) + SLIGHT] or [best],
             key=lambda own: (candidates.index(own.candidate), feedings.index(own.feeding)),
         )
-        return usual, alike, [trial for trial in tied if trial not in (best, *alike)]
+        others = [trial for trial in tied if trial not in (best, *alike)]
+        return usual, alike, [trial for trial in others if self.lead(best, trial) < UNCLEAR]
 
 
 def _agreement(first: Trial, second: Trial) -> float:

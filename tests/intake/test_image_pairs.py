@@ -43,6 +43,7 @@ def test_the_activation_is_settled_from_the_data(digits, activation):
 def test_it_asks_where_two_different_readings_fit_alike(digits, monkeypatch):
     before = trained(digits, np.arange(1000))
     monkeypatch.setattr("fuaudit.intake.trials.CLEARLY_BETTER", 1e9)
+    monkeypatch.setattr("fuaudit.intake.trials.UNCLEAR", 1e9)
     monkeypatch.setattr("fuaudit.intake.trials.SAME_FUNCTION", 0.999)
     with pytest.raises(InputError, match="--activation"):
         audit(digits, before, before)
