@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+FILES_READ: set[Path] = set()
+"""So that no result is written over an input, however that input was named."""
 LFS_POINTER = b"version https://git-lfs"
 
 
@@ -58,6 +60,7 @@ def pick(choices: Mapping[str, T], name: str, kind: str) -> T:
 @contextmanager
 def reading(path: Path, kind: str, remedy: str = "Copy or save it again.") -> Iterator[None]:
     """Turn whatever a parser raises on a bad file into one clear line."""
+    FILES_READ.add(path)
     if not path.exists():
         raise InputError(f"{path}: there is no such file. Check the path.")
     if path.is_file() and path.stat().st_size == 0:

@@ -26,14 +26,24 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def stage(description: str, total: float) -> Iterator[None]:
+def stage(description: str, total: float) -> Iterator[Advance]:
     """Training stages count the records passed through a model."""
     with _listener.get()(description, total) as advance_stage:
         token = _advance.set(advance_stage)
         try:
-            yield
+            yield advance_stage
         finally:
             _advance.reset(token)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """For training inside a stage that counts something else."""
+    token = _advance.set(_ignore)
+    try:
+        yield
+    finally:
+        _advance.reset(token)
 
 
 def note(text: str) -> None:

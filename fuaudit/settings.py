@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomlkit
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from fuaudit.data.readers import is_name
-from fuaudit.data.requests import is_request
+from fuaudit.data.requests import is_request, with_files_moved
 from fuaudit.errors import InputError, reading
 from fuaudit.files import write_whole
 from fuaudit.schema import Options
@@ -23,7 +23,14 @@ Names = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstanc
 
 
 def _joined(numbers: Any) -> Any:
+    numbers = numbers.tolist() if hasattr(numbers, "tolist") else numbers
     return ",".join(map(_joined, numbers)) if isinstance(numbers, list | tuple) else str(numbers)
+
+
+def _not_one(shadows: int) -> int:
+    if shadows == 1:
+        raise ValueError("one shadow has nothing to be compared with: give 0, or 2 or more")
+    return shadows
 
 
 class DataOptions(Options):
@@ -36,6 +43,8 @@ class DataOptions(Options):
     shadow: str | None = None
     retain: str | None = None
     holdout: str | None = None
+    candidates: str | None = None
+    group: str | None = None
     classes: Names = Field(default_factory=list)
     columns: str | None = None
     normalize: Annotated[str, BeforeValidator(_joined)] | None = None
@@ -66,7 +75,8 @@ class TrainingOptions(Options):
 
 class AuditOptions(Options):
     threat: Literal["white-box", "black-box", "after-only"] = "white-box"
-    shadows: int | None = Field(default=None, ge=2, le=MOST_SHADOWS)
+    shadows: Annotated[int, Field(ge=0, le=MOST_SHADOWS), AfterValidator(_not_one)] | None = None
+    exposed: NonNegativeInt = 0
     attacks: Names | None = None
     unlearner: str | None = None
     gate: bool = True
@@ -90,6 +100,12 @@ class Settings(Options):
     audit: AuditOptions = AuditOptions()
     limits: Limits = Limits()
 
+    def for_foreign_pairs(self) -> set[str]:
+        """Those that were given and that a run, which has its own data and model, cannot use."""
+        names = {"shadow", "retain", "holdout", "candidates", "classes", "columns", "normalize"}
+        names |= {"transform", "activation", "init", "trainer"}
+        return names & {*self.data.given(), *self.model.given(), *self.training.given()}
+
 
 def read_settings(path: Path) -> Settings:
     """Its paths, which are relative to the file, come back relative to the current folder."""
@@ -109,6 +125,7 @@ def settings_in(folder: Path, named: Collection[object] = ()) -> Settings:
     settings = read_settings(path)
     data, specs = settings.data, [settings.model.name, settings.training.trainer]
     specs += [data.source, *data.forget, data.shadow, data.retain, data.holdout, data.transform]
+    specs.append(data.candidates)
     always = (data.transform, settings.training.trainer)
     for spec in filter(None, specs):
         if (names_code(spec) or spec in always) and not any(same_code(spec, own) for own in named):
@@ -127,16 +144,24 @@ def with_paths(settings: Settings, move: Callable[[str], str]) -> Settings:
             return [moved(own) for own in spec]
         if names_code(spec):
             return relocated(spec, move)
-        if spec.startswith("rows:"):
-            return f"rows:{move(spec.removeprefix('rows:'))}"
-        return spec if is_name(spec) or is_request(spec) else move(spec)
+        if is_request(spec):
+            return with_files_moved(spec, move)
+        return spec if is_name(spec) else move(spec)
 
     def section(options: Options, *paths: str) -> Options:
         return options.under({k: moved(v) for k, v in options.given().items() if k in paths and v})
 
     model = section(settings.model, "init", *["name"] * names_code(settings.model.name))
     data = section(
-        settings.data, "source", "forget", "shadow", "retain", "holdout", "columns", "transform"
+        settings.data,
+        "source",
+        "forget",
+        "shadow",
+        "retain",
+        "holdout",
+        "candidates",
+        "columns",
+        "transform",
     )
     training = section(settings.training, "trainer")
     return settings.under({"data": data, "model": model, "training": training})
@@ -165,6 +190,8 @@ def refuse_loosening(settings: Settings, path: Path) -> None:
     ]
     if settings.audit.threat != AuditOptions().threat:
         faults.append("weakens the threat")
+    if settings.audit.exposed:
+        faults.append("puts records' rows in the result")
     if not settings.audit.gate:
         faults.append("switches the gate off")
     if faults:

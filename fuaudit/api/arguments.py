@@ -42,6 +42,8 @@ class PairArguments(TrainArguments, total=False):
     shadow: Source | None
     retain: Source | None
     holdout: Source | None
+    candidates: Source | None
+    group: str | None
     classes: str | Sequence[str] | None
     columns: PathLike | None
     normalize: str | Sequence[Any] | None
@@ -52,7 +54,18 @@ class PairArguments(TrainArguments, total=False):
     trainer: str | Callable[..., Any] | None
 
 
-OBJECTS = {"data", "forget", "shadow", "retain", "holdout", "model", "init", "transform", "trainer"}
+OBJECTS = {
+    "data",
+    "forget",
+    "shadow",
+    "retain",
+    "holdout",
+    "candidates",
+    "model",
+    "init",
+    "transform",
+    "trainer",
+}
 
 
 def settings_for(folder: Path, config: PathLike | None, arguments: Mapping[str, Any]) -> Settings:

@@ -27,6 +27,7 @@ def attack(
     shadows: int | None = None,
     threat: str | None = None,
     limits: Mapping[str, object] | None = None,
+    exposed: int | None = None,
     gate: bool | None = None,
     config: PathLike | None = None,
     dir: PathLike | None = None,
@@ -44,7 +45,9 @@ def attack(
     if not config:
         refuse_loosening(found, folder / SETTINGS_FILE)
     chosen = {"unlearner": unlearner, "attacks": attacks, "shadows": shadows, "threat": threat}
-    options = found.audit.under(chosen | {"gate": gate, "seed": arguments.pop("seed", None)})
+    options = found.audit.under(
+        chosen | {"exposed": exposed, "gate": gate, "seed": arguments.pop("seed", None)}
+    )
     policy = found.limits.under(limits or {}, "--limit")
     settings = with_arguments(found, arguments).under({"audit": options})
 
@@ -52,7 +55,9 @@ def attack(
     if holds_run(folder) and not (settings.data.shadow or "shadow" in held):
         case, inputs = case_of_run(folder, before, after, settings, held, resolve_device(device))
     else:
-        case, inputs = case_of_foreign_pair(before, after, settings, held, resolve_device(device))
-    imitated = " and ".join(dict.fromkeys(method.name for method in case.unlearners)) or "retrain"
+        case, inputs = case_of_foreign_pair(
+            before, after, settings, held, holds_run(folder), resolve_device(device)
+        )
+    imitated = case.unlearners[0].name if len(case.unlearners) == 1 else "a mix of methods"
     case = replace(case, assumptions=[*case.assumptions, f"Shadow pairs imitate {imitated}."])
     return audit(case, options, policy, inputs)

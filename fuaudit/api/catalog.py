@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fuaudit.attacks import ATTACKS, choose_attacks
+from fuaudit.attacks import ATTACKS, LACKING, choose_attacks
 from fuaudit.data.bundled import SAMPLES
 from fuaudit.data.images import TORCHVISION
 from fuaudit.models.builtin import MODELS
@@ -56,7 +56,7 @@ def catalog() -> Catalog:
                 summary=attack.summary,
                 question=attack.question,
                 access=attack.access,
-                default=attack in choose_attacks(None),
+                default=attack in choose_attacks(None, "white-box", LACKING).attacks,
             )
             for name, attack in ATTACKS.items()
         ],

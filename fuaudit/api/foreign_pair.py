@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from fuaudit.audit.result import Input
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.partitions import Role, Split
 from fuaudit.data.requests import Scope, is_request, resolve_request
+from fuaudit.data.tables import column_key
 from fuaudit.errors import InputError, Problems
 from fuaudit.intake.foreign import ForeignPair, foreign_case
 from fuaudit.intake.sets import Sets, join
@@ -23,8 +23,11 @@ from fuaudit.models.architecture import Architecture
 from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
 from fuaudit.models.loading import check_same_layout, weights_for
 from fuaudit.models.specs import Model, for_checkpoint
+from fuaudit.seeds import generator
 from fuaudit.settings import Settings
 from fuaudit.unlearners import create_unlearner, mixed_unlearners
+
+PLACEHOLDERS = 200
 
 
 def case_of_foreign_pair(
@@ -32,9 +35,13 @@ def case_of_foreign_pair(
     after: Weights,
     settings: Settings,
     held: Mapping[str, Any],
+    beside_run: bool,
     device: torch.device,
 ) -> tuple[Case, dict[str, Input]]:
-    problems, options = Problems(), settings.model
+    problems, options, group = Problems(), settings.model, settings.data.group
+    if group:
+        drop = list({column_key(name): name for name in [*settings.data.drop, group]}.values())
+        settings = settings.under({"data": settings.data.under({"drop": drop})})
     weights = {"before": before, "after": after, "init": held.get("init", options.init)}
     checkpoints: dict[str, Checkpoint] = {}
     for role, source in weights.items():
@@ -48,22 +55,30 @@ def case_of_foreign_pair(
             architectures = _architectures(model, checkpoints, options.activation)
     parts: dict[str, Dataset] = {}
     with problems.noted():
-        for role, source in _sources(settings, held).items():
+        for role, source in _sources(settings, held, beside_run).items():
             with problems.noted():
                 parts[role] = read_named(source, settings.data.label, f"the {role} set")
     with problems.noted():
         transform = function(held.get("transform", settings.data.transform))
         trainer = function(held.get("trainer", settings.training.trainer))
         named = settings.audit.unlearner
-        # A user's trainer cannot be cut short, so its shadows are paired with each other.
-        unlearners = [create_unlearner(named)] if named else [] if trainer else mixed_unlearners()
+        # A user's trainer cannot be cut short, so the methods that heal are left out.
+        unlearners = (
+            [create_unlearner(named)] if named else mixed_unlearners()[: 2 if trainer else None]
+        )
     problems.raise_any()
 
     old, new = checkpoints["before"], checkpoints["after"]
-    sets = _requested(join(parts, settings.data.drop), settings)
+    for part in parts.values() if group else ():
+        part.column(str(group))
+    sets = _suspected(_requested(join(parts, settings.data.drop), settings), settings)
     pair = ForeignPair(old, new, architectures, sets, checkpoints.get("init"), transform, trainer)
     case = foreign_case(
-        pair, settings, unlearners, settings.audit.shadows or DEFAULT_SHADOWS, device
+        pair,
+        settings,
+        unlearners,
+        DEFAULT_SHADOWS * 3 // 2 if settings.audit.shadows is None else settings.audit.shadows,
+        device,
     )
     is_client = any(np.array_equal(rows, case.forget) for rows in case.federation.clients.values())
     if any(method.scopes == {Scope.CLIENT} for method in unlearners) and not is_client:
@@ -77,8 +92,8 @@ def case_of_foreign_pair(
             f"The models are stored as {old.precision} and {new.precision}: rounding blurs their "
             f"difference."
         )
-    inputs = {role: Input(sha256=own.sha256, path=own.path) for role, own in checkpoints.items()}
-    inputs |= {role: Input(sha256=own.sha256, path=Path(own.name)) for role, own in parts.items()}
+    inputs = {role: Input(sha256=own.sha256) for role, own in checkpoints.items()}
+    inputs |= {role: Input(sha256=own.sha256) for role, own in parts.items()}
     return replace(case, assumptions=[*case.assumptions, *notes]), inputs
 
 
@@ -97,10 +112,11 @@ def _architectures(
     return architectures
 
 
-def _sources(settings: Settings, held: Mapping[str, Any]) -> dict[str, Any]:
+def _sources(settings: Settings, held: Mapping[str, Any], is_run: bool) -> dict[str, Any]:
     data = settings.data
     sources = {
-        role: held.get(role, getattr(data, role)) for role in ("shadow", "retain", "holdout")
+        role: held.get(role, getattr(data, role))
+        for role in ("shadow", "retain", "holdout", "candidates")
     }
     if "forget" not in held and data.forget and all(map(is_request, data.forget)):
         sources["data"] = held.get("data", data.given().get("source"))
@@ -109,15 +125,26 @@ def _sources(settings: Settings, held: Mapping[str, Any]) -> dict[str, Any]:
                 f"--forget {data.forget[0]}: picks from all the training records. Give those as "
                 "--data, in place of --retain, or give the deleted records as a file."
             )
+    elif "data" in held or ("source" in data.given() and not is_run):
+        raise InputError(
+            "--data: is for a --forget request to pick from. Give the kept records as --retain."
+        )
     elif len(data.forget) > 1:
         raise InputError("--forget: takes one file of records. Join them.")
     else:
         sources["forget"] = held.get("forget", next(iter(data.forget), None))
-    if sources["shadow"] is None or all(sources.get(role) is None for role in ("forget", "data")):
+    knows_forget = any(sources.get(role) is not None for role in ("forget", "data"))
+    if knows_forget and sources["candidates"] is not None:
+        raise InputError(
+            "--candidates: is for when the deleted records are not known. Leave out one."
+        )
+    if not knows_forget and settings.audit.shadows == 0:
+        raise InputError("Without --forget there are only shadows to go by. Leave out --shadows 0.")
+    if sources["shadow"] is None:
         raise InputError(
             "No run (private/run.json) lies beside the checkpoints, so give the deleted records "
             "as --forget FILE, "
-            "and records that the model never saw as --shadow FILE."
+            "and records that neither model saw as --shadow FILE."
         )
     return {role: source for role, source in sources.items() if source is not None}
 
@@ -138,3 +165,19 @@ def _requested(sets: Sets, settings: Settings) -> Sets:
     names = {key: name for key, name in sets.names.items() if key != "data"}
     names |= dict.fromkeys(rows, sets.names["data"])
     return replace(sets, rows=sets.rows | rows, names=names, kind=request.kind)
+
+
+def _suspected(sets: Sets, settings: Settings) -> Sets:
+    """Without the forgotten records, the candidates or some shadow records take their place."""
+    if len(sets.rows["forget"]):
+        return sets
+    if "candidates" in sets.rows:
+        names = sets.names | {"forget": sets.names["candidates"]}
+        rows = sets.rows | {"forget": sets.rows["candidates"]}
+        return replace(sets, rows=rows, names=names, suspects_are="candidate")
+    pool = generator(settings.audit.seed, "placeholders").permutation(sets.rows["shadow"])
+    forget, shadow = np.split(pool, [min(PLACEHOLDERS, len(pool) // 10)])
+    rows, names = {"forget": forget, "shadow": shadow}, {"forget": sets.names["shadow"]}
+    return replace(
+        sets, rows=sets.rows | rows, names=sets.names | names, suspects_are="placeholder"
+    )

@@ -24,6 +24,8 @@ TEMPLATE: dict[str, dict[str, tuple[Any, str]]] = {
         "shadow": ("spare.csv", "Needed: records of the same kind that the model never saw."),
         "retain": ("kept.csv", "The records that were kept. They sharpen the audit."),
         "holdout": ("unseen.csv", "Unseen records drawn like the deleted ones."),
+        "candidates": ("maybe.csv", "Without forget: records to rank."),
+        "group": ("patient", "The column that says whose a record is."),
         "source": ("training.csv", "All training records, where forget is a request."),
         "label": ("outcome", "A table's label column."),
         "drop": (["id"], "Columns that the model is not fed."),

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from fuaudit.api.unlearn import check_supported
+from fuaudit.api.unlearn import check_same_training, check_supported
 from fuaudit.audit.case import Case
 from fuaudit.audit.result import Input
+from fuaudit.data.dataset import people_of
 from fuaudit.data.partitions import Role
 from fuaudit.data.requests import FORMS, Request, is_request, resolve_request
+from fuaudit.engine.task import Recipe
 from fuaudit.errors import InputError, some
 from fuaudit.federated.ledger import Ledger
 from fuaudit.federated.run import Run, open_run, recipe_of
@@ -23,18 +25,6 @@ from fuaudit.settings import Settings
 from fuaudit.unlearners import create_unlearner, mixed_unlearners
 from fuaudit.unlearners.base import Unlearner
 
-FOREIGN_ONLY = {
-    "retain",
-    "holdout",
-    "classes",
-    "columns",
-    "normalize",
-    "transform",
-    "activation",
-    "init",
-    "trainer",
-}
-
 
 def case_of_run(
     folder: Path,
@@ -44,8 +34,7 @@ def case_of_run(
     held: Mapping[str, Any],
     device: torch.device,
 ) -> tuple[Case, dict[str, Input]]:
-    given = {*settings.data.given(), *settings.model.given(), *settings.training.given()}
-    foreign = given & FOREIGN_ONLY | set(held)
+    foreign = settings.for_foreign_pairs() | set(held)
     if not all(map(is_request, settings.data.forget)):
         foreign.add("forget FILE")
     if foreign:
@@ -56,6 +45,7 @@ def case_of_run(
     key = settings.model.weights_key
     old, new = read_checkpoint(before, key, "before"), read_checkpoint(after, key, "after")
     run = open_run(folder, settings, device)
+    check_same_training(run, settings, but=set(Recipe.__dataclass_fields__) | {"rounds"})
     models = [on_device(weights_for(run.engine.architecture, own), device) for own in (old, new)]
     request, method, assumptions = _deletion(run, settings.data.forget, old, new)
     if settings.audit.unlearner:
@@ -74,12 +64,14 @@ def case_of_run(
         unlearners=[method] if method else mixed_unlearners(),
         row_in_file=np.arange(len(run.data)),
         exact_references=training.model_dump() == run.manifest.training.model_dump(),
+        people=people_of(run.data, settings.data.group),
+        history=run.history,
         assumptions=[*assumptions, *old.notes, *new.notes],
     )
     return case, {
-        "before": Input(sha256=old.sha256, path=old.path),
-        "after": Input(sha256=new.sha256, path=new.path),
-        "data": Input(sha256=run.data.sha256, path=Path(run.data.name)),
+        "before": Input(sha256=old.sha256),
+        "after": Input(sha256=new.sha256),
+        "data": Input(sha256=run.data.sha256),
     }
 
 
@@ -92,7 +84,8 @@ def _deletion(
     if terms:
         request = resolve_request(terms, run.data, run.split, run.federation.seed)
         if not entry or entry.rows != request.rows.tolist():
-            return request, None, []
+            note = "This is not the request for which the run made the after model."
+            return request, None, [note] * bool(entry)
     if entry:
         return entry.request, create_unlearner(entry.method, entry.settings), []
     requests = {tuple(entry.rows) for entry in entries.values()}

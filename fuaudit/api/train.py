@@ -17,7 +17,7 @@ from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import fit_encoding
 from fuaudit.data.partitions import Role, split_data
 from fuaudit.engine.devices import resolve_device
-from fuaudit.errors import InputError
+from fuaudit.errors import InputError, some
 from fuaudit.federated.fedavg import fedavg
 from fuaudit.federated.run import (
     BEFORE,
@@ -31,6 +31,7 @@ from fuaudit.models.builtin import MODELS
 from fuaudit.models.state import non_finite
 from fuaudit.schema import Result
 from fuaudit.settings import (
+    SETTINGS_FILE,
     DataOptions,
     ModelOptions,
     Settings,
@@ -80,6 +81,11 @@ def plan_run(
     if (folder / BEFORE).exists() and not force:
         raise InputError(f"{folder / BEFORE}: exists. Use another --dir, or --force to replace it.")
     settings = with_arguments(settings_for(folder, config, arguments), arguments)
+    if unused := settings.for_foreign_pairs():
+        raise InputError(
+            f"{config or folder / SETTINGS_FILE}: sets {some(sorted(unused))}, which a run cannot "
+            f"use. Train in another --dir."
+        )
     held = in_memory(arguments)
     if "model" in held:
         raise InputError("A run must be able to rebuild its model. Name it as file.py:callable.")

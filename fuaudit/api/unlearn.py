@@ -1,8 +1,9 @@
 """`fuaudit unlearn`."""
 
 import hashlib
+import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -24,9 +25,10 @@ from fuaudit.federated.run import AFTER, BEFORE, HISTORY, PRIVATE, Run, holds_ru
 from fuaudit.files import PathLike, write_whole
 from fuaudit.models.state import State, non_finite
 from fuaudit.schema import Result
+from fuaudit.settings import Settings
 from fuaudit.unlearners import UNLEARNERS, create_unlearner
 from fuaudit.unlearners.base import Unlearner
-from fuaudit.usercode import same_code
+from fuaudit.usercode import names_code, same_code
 
 
 class UnlearnResult(Result):
@@ -65,16 +67,26 @@ def unlearn(
     folder, unlearner = Path(dir), create_unlearner(method, settings)
     path = Path(out) if out else folder / AFTER
     _check_destination(path, folder, force)
-    is_new = not holds_run(folder)
+    is_new, found = not holds_run(folder), settings_for(folder, config, arguments)
+    forget = forget or found.data.forget
     if is_new:
         run = plan_run(folder, arguments, config, device, force)
         forget = forget or f"client:{_first_client(run)}"
     else:
-        found = settings_for(folder, config, arguments)
-        run = open_run(
-            folder, with_arguments(found, {"model": arguments.get("model")}), resolve_device(device)
+        source = arguments.get("data")
+        is_file = (
+            isinstance(source, str | os.PathLike)
+            and not names_code(source)
+            and Path(source).exists()
         )
-        _check_same_training(run, arguments)
+        named = {"model": arguments.get("model"), "data": source if is_file else None}
+        run = open_run(folder, with_arguments(found, named), resolve_device(device))
+        check_same_training(run, with_arguments(Settings(), arguments))
+        if (
+            source is not None
+            and read_named(source, run.manifest.data.label, "the data").sha256 != run.data.sha256
+        ):
+            raise InputError(f"{folder}: holds a run on other --data. Use another --dir.")
     seed = arguments.get("seed")
     seed = run.federation.seed if seed is None else seed
     request = _request(run, forget, seed)
@@ -142,20 +154,20 @@ def _first_client(run: Run) -> str:
     return run.split.names[first] or str(first) if run.split.names else str(first)
 
 
-def _check_same_training(run: Run, arguments: TrainArguments) -> None:
+def check_same_training(run: Run, asked: Settings, but: Collection[str] = ()) -> None:
+    """Refuses settings that contradict the run, since they could only be ignored."""
     stored = run.manifest.settings(run.folder)
-    # Here the seed is the unlearner's.
-    asked = with_arguments(stored, {**arguments, "seed": None})
-    differing = [name for name, value in asked.training if value != getattr(stored.training, name)]
-    source = arguments.get("data")
     same = {
-        "model": same_code(str(asked.model.name), stored.model.name),
-        "drop": asked.data.drop == stored.data.drop,
-        "label": column_key(asked.data.label or "") == column_key(stored.data.label or ""),
-        "data": source is None
-        or read_named(source, asked.data.label, "the data").sha256 == run.data.sha256,
+        name: value == getattr(stored.training, name)
+        for name, value in asked.training.given().items()
+        if name not in (*but, "seed")
     }
-    if differing := differing + [name for name in same if not same[name]]:
+    same |= {
+        "model": asked.model.name is None or same_code(asked.model.name, stored.model.name),
+        "drop": asked.data.drop in ([], stored.data.drop),
+        "label": column_key(asked.data.label or "") in ("", column_key(stored.data.label or "y")),
+    }
+    if differing := [name for name in same if not same[name]]:
         options = some(f"--{name.replace('_', '-')}" for name in differing)
         raise InputError(
             f"{run.folder}: holds a run that was trained with another {options}. Leave that out, "

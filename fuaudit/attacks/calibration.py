@@ -1,11 +1,12 @@
 """Judging each record against what models that never saw it make of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
 
-from fuaudit.arrays import Floats
+from fuaudit.arrays import Floats, Rows
 from fuaudit.attacks.evidence import Evidence, Pair
 
 KNOTS = (0.03, 0.1, 0.25, 0.5)
@@ -15,9 +16,10 @@ SPREAD_PRIOR = 4
 
 @dataclass(frozen=True)
 class Calibration:
-    """Fitted on the records that the pair is known not to have seen, so it needs no membership."""
+    """Fitted on records whose status the attacker knows, so it needs no suspect's membership."""
 
     pair: Pair
+    known: Rows
     curve: Floats
     """A basis for smooth functions of a record's usual margin, `[records, terms]`."""
     spread: Floats
@@ -25,25 +27,41 @@ class Calibration:
     classes: Floats
     weights: Floats
 
+    @cached_property
+    def context(self) -> Floats:
+        return np.column_stack([self.curve, self.spread])
+
+    @cached_property
+    def _level(self) -> "_Regression":
+        return _Regression(np.hstack([self.curve, self.classes]), self.known, self.weights)
+
+    @cached_property
+    def _scale(self) -> "_Regression":
+        return _Regression(self.context, self.known, self.weights)
+
     def surprise(self, margins: Floats, given: Floats | None = None) -> Floats:
         """How far each margin lies above its prediction, in standard deviations.
 
         With the other model's margins as `given`, whatever the two share drops out.
         """
-        terms = [self.curve, self.classes]
+        level = self._level
         if given is not None:
-            terms.append(given[:, None] * self.curve[:, :2])
-        residuals = margins - self._fitted(np.hstack(terms), margins)
+            design = np.hstack([level.design, given[:, None] * self.curve[:, :2]])
+            level = _Regression(design, self.known, self.weights)
+        residuals = margins - level.fitted(margins)
         size = np.abs(residuals)
-        floor = 0.1 * size[self.pair.unseen].mean() + 1e-6 * margins.std() + 1e-12
-        usual = self._fitted(np.column_stack([self.curve, self.spread]), np.log(size + floor))
-        return np.asarray(residuals / np.exp(usual))
+        floor = 0.1 * size[self.known].mean() + 1e-6 * margins.std() + 1e-12
+        return np.asarray(residuals / np.exp(self._scale.fitted(np.log(size + floor))))
 
-    def _fitted(self, design: Floats, values: Floats) -> Floats:
-        rows = self.pair.unseen
-        root = np.sqrt(self.weights[rows])
-        solution = np.linalg.lstsq(design[rows] * root[:, None], values[rows] * root, rcond=1e-8)
-        return np.asarray(design @ solution[0])
+
+class _Regression:
+    def __init__(self, design: Floats, rows: Rows, weights: Floats) -> None:
+        self.design, self.rows = design, rows
+        self.weighted = design[rows].T * weights[rows]
+        self.inverse = np.linalg.pinv(self.weighted @ design[rows], rcond=1e-12, hermitian=True)
+
+    def fitted(self, values: Floats) -> Floats:
+        return np.asarray(self.design @ (self.inverse @ (self.weighted @ values[self.rows])))
 
 
 def calibrate(evidence: Evidence, pair: Pair) -> Calibration:
@@ -55,10 +73,13 @@ def calibrate(evidence: Evidence, pair: Pair) -> Calibration:
     pooled = squares.sum() / max(freedom.sum(), 1) + 1e-12
     spread = np.log((squares + SPREAD_PRIOR * pooled) / (freedom + SPREAD_PRIOR) / pooled) / 2
 
-    own = usual[pair.unseen]
-    level = (usual - own.mean()) / (own.std() + 1e-12)
-    knots = np.quantile(level[pair.unseen], KNOTS)
+    return replace(around(usual, pair.unseen, evidence.labels, pair), spread=spread)
+
+
+def around(usual: Floats, known: Rows, labels: Rows, pair: Pair) -> Calibration:
+    level = (usual - usual[known].mean()) / (usual[known].std() + 1e-12)
+    knots = np.quantile(level[known], KNOTS)
     curve = np.column_stack([np.ones(len(level)), level, np.maximum(level[:, None] - knots, 0)])
-    names, sizes = np.unique(evidence.labels[pair.unseen], return_counts=True)
-    classes = evidence.labels[:, None] == names[sizes >= RECORDS_PER_TERM]
-    return Calibration(pair, curve, spread, classes.astype(float), expit(-usual / 2) + 0.05)
+    names, sizes = np.unique(labels[known], return_counts=True)
+    classes = (labels[:, None] == names[sizes >= RECORDS_PER_TERM]).astype(float)
+    return Calibration(pair, known, curve, 0 * level, classes, expit(-usual / 2) + 0.05)

@@ -1,14 +1,19 @@
 """What an attacker holds. It never says which of the suspects were forgotten."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from fuaudit.arrays import Floats, Mask, Rows
+from fuaudit.engine.engine import Engine
+from fuaudit.federated.history import History
 from fuaudit.models.scores import margins
+from fuaudit.models.state import State
+
+UNSEEN_EXAMPLES = 1500
 
 
 @dataclass(frozen=True)
@@ -23,8 +28,29 @@ class Outputs:
         return margins(self.logits, self.labels)
 
     @cached_property
+    def losses(self) -> Floats:
+        return np.asarray(np.logaddexp(0, -self.margins))
+
+    @cached_property
     def correct(self) -> Mask:
         return np.asarray(self.logits.argmax(1) == self.labels)
+
+
+@dataclass(frozen=True)
+class Models:
+    """A pair's weights, for as long as they are in memory. Rows here are the engine's."""
+
+    engine: Engine
+    before: State
+    after: State
+    history: History | None
+    public: Rows
+    """Records of the attacker's own, to estimate statistics from."""
+    seed: int
+
+
+Probe = Callable[[Models, Rows], Floats]
+"""Measures records on a pair, as `[records, measures]`, beyond what the logits say."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +63,33 @@ class Pair:
     """For a shadow pair, the attacker's own records that it trained on and then unlearned."""
     others: list[int]
     """The references that have no part in this pair."""
+    distance: float = 1
+    """The weights' change over their size. Only a white-box attack may use it."""
+    measures: Mapping[Probe, Floats] = field(default_factory=dict)
+    examples: dict[object, Floats] = field(default_factory=dict, init=False)
+    """The features that attacks have learnt from, kept for the next model that they attack."""
+
+
+@dataclass(frozen=True)
+class Online:
+    """Margins `[models, rows]` of shadows that each trained on half of these suspects."""
+
+    rows: Rows
+    trained: Mask
+    before: Floats
+    after: Floats
+    """Once each has unlearned its half. Empty unless an attack asked for it."""
+
+
+@dataclass(frozen=True)
+class Server:
+    """A simulated federation, as its server sees it: not who holds which record."""
+
+    models: Models
+    rows: Rows
+    """The engine's row for each position in the audit."""
+    send: Callable[[State, int], list[State]]
+    """A global model and a round's number, to the clients' local models."""
 
 
 @dataclass(frozen=True)
@@ -50,25 +103,38 @@ class Evidence:
     references: Floats
     """Margins `[models, records]` of shadow models, NaN where a model trained on the record."""
     seed: int
+    inputs: Floats
+    """A few numbers that summarise each record's input."""
+    kept: Rows
+    """Records that the attacker knows to be retained, by the target and by every shadow."""
+    online: Online | None = None
+    server: Server | None = None
 
-    def examples(self) -> Iterator[tuple[Pair, Rows, Mask]]:
+    def examples(self, negatives: Rows | None = None) -> Iterator[tuple[Pair, Rows, Mask]]:
         """For each shadow pair: records to learn from, and which of them it deleted."""
         for pair in self.shadows:
-            rows = np.concatenate([pair.deleted, pair.unseen])
+            others = pair.unseen if negatives is None else negatives
+            rows = np.concatenate([pair.deleted, others[: max(UNSEEN_EXAMPLES, len(pair.deleted))]])
             yield pair, rows, np.arange(len(rows)) < len(pair.deleted)
 
 
-Question = Literal["residual", "deletion", "baseline"]
+Question = Literal["residual", "deletion", "baseline", "retained", "training"]
+Need = Literal["shadows", "online", "online-unlearned", "retained", "history", "server"]
 
 
 @dataclass(frozen=True)
 class Attack:
+    """`residual` sees the after model, `deletion` both, and `baseline` the before model. They tell
+    forgotten records from unseen ones. `retained` sees both and tells forgotten from retained ones.
+    `training` attacks the federation itself, and says nothing of the unlearning."""
+
     name: str
     question: Question
-    """`residual` sees the after model, `deletion` both, and `baseline` the before model."""
     summary: str
     score: Callable[[Evidence], Floats]
     """One score per suspect. Higher means "was in the forget set"."""
-    access: str = "black-box"
+    access: Literal["black-box", "white-box"] = "black-box"
+    needs: tuple[Need, ...] = ("shadows",)
+    probes: tuple[Probe, ...] = ()
     baseline: "Attack | None" = None
     """For scores that are probabilities: the same classifier, given the before model alone."""

@@ -1,123 +1,203 @@
 """One audit, from a case to its result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fuaudit import progress
 from fuaudit.arrays import Floats, Rows
 from fuaudit.attacks import choose_attacks
-from fuaudit.attacks.calibrated import CALIBRATED_AFTER, CALIBRATED_PAIR
-from fuaudit.attacks.evidence import Attack, Outputs
+from fuaudit.attacks.evidence import Evidence, Need, Outputs
+from fuaudit.audit import controls, findings
 from fuaudit.audit.advice import conclude
+from fuaudit.audit.blind import balanced
 from fuaudit.audit.case import Case
-from fuaudit.audit.checks import defined
-from fuaudit.audit.gate import FALSE_POSITIVE_RATE, run_checks
-from fuaudit.audit.intervals import auc, tpr
-from fuaudit.audit.observations import Observations, observe
-from fuaudit.audit.result import (
-    Accuracies,
-    AttackResult,
-    AuditResult,
-    Input,
-    RecordScores,
-    ShadowModels,
-)
-from fuaudit.seeds import generator
+from fuaudit.audit.checks import skipped
+from fuaudit.audit.estimate import estimated_checks
+from fuaudit.audit.gate import accuracy_check, controlled, score_checks
+from fuaudit.audit.influence_check import check_influence
+from fuaudit.audit.intervals import Estimate
+from fuaudit.audit.observations import Observer, Shadows
+from fuaudit.audit.result import Accuracies, AuditResult, Input, RecordScores, ShadowModels
+from fuaudit.audit.sample import draw_sample
+from fuaudit.models.state import State
 from fuaudit.settings import AuditOptions, Limits
 
 DEFAULT_SHADOWS = 16
-DEFAULT_SHADOWS_FOR_CLASSES = 32
+FEWEST_FOR_ONLINE = 8
+FEWEST_RETAINED = 30
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The costly part of an audit, which any after model of the same deletion can share."""
+
+    observer: Observer
+    shadows: Shadows
+    options: AuditOptions
+    blind: Estimate
 
 
 def audit(
     case: Case, options: AuditOptions, limits: Limits, inputs: Mapping[str, Input]
 ) -> AuditResult:
-    attacks = choose_attacks(options.attacks)
-    if options.threat == "after-only":
-        attacks = [attack for attack in attacks if attack.question == "residual"]
-    default = DEFAULT_SHADOWS_FOR_CLASSES if len(case.deleted_classes) else DEFAULT_SHADOWS
-    seen = observe(case, options.shadows or default, options.seed)
-    scores = _run_attacks(attacks, seen)
-    results = [_rate(attack, scores, seen) for attack in attacks]
-    residual, deletion = scores[CALIBRATED_AFTER.name], scores.get(CALIBRATED_PAIR.name)
-    checks, controls = run_checks(case, seen, residual, deletion, results, limits)
+    return judge_pair(prepare(case, options), case.after, limits, inputs)
+
+
+def prepare(case: Case, options: AuditOptions) -> Prepared:
+    blind, notes = Estimate.undefined(), []
+    if case.forget_is_known:
+        case, blind, is_corrected = balanced(case, options.seed)
+        notes += [
+            "The forgotten records look unlike the unseen ones, so only similar unseen records "
+            "are compared with them."
+        ] * is_corrected
+    sample = draw_sample(case, options.seed)
+    have: dict[Need, bool] = {
+        "shadows": options.shadows != 0,
+        "online": options.shadows is None or options.shadows >= FEWEST_FOR_ONLINE,
+        "retained": len(sample.kept) >= FEWEST_RETAINED and case.forget_is_known,
+        "history": case.history is not None,
+        "server": not len(case.stand_ins) and case.forget_is_known,
+    }
+    have["online-unlearned"] = have["online"]
+    lineup = choose_attacks(options.attacks, options.threat, [need for need in have if have[need]])
+    needs = {need for attack in lineup.attacks for need in attack.needs}
+    if needs & {"online", "server"}:
+        notes.append(
+            "Some attacks trained models on the forgotten records. They were never stored."
+        )
+    # Unknown methods, a deleted class and online attacks each need shadows of their own.
+    shares = 2 + (len(case.unlearners) > 1) + 2 * bool(len(case.deleted_classes))
+    default = DEFAULT_SHADOWS // 2 * shares * (1 + ("online" in needs))
+    case = replace(case, assumptions=[*case.assumptions, *notes])
+    observer = Observer(case, sample, lineup, options.seed)
+    observer.audited()
+    shadows = observer.train_shadows(default if options.shadows is None else options.shadows)
+    return Prepared(observer, shadows, options, blind)
+
+
+def judge_pair(
+    prepared: Prepared, after: State, limits: Limits, inputs: Mapping[str, Input]
+) -> AuditResult:
+    observer = replace(prepared.observer, case=replace(prepared.observer.case, after=after))
+    case, sample, lineup, options = (
+        observer.case,
+        observer.sample,
+        observer.lineup,
+        prepared.options,
+    )
+    evidence, scores = _run_attacks(observer, prepared.shadows)
+    residual = scores[lineup.residual.name]
+    deletion = scores[lineup.deletion.name] if lineup.deletion else None
+
+    extras: dict[str, Any] = {"attacks": [], "controls": {}}
+    if case.forget_is_known:
+        attacks = [findings.rate(attack, scores, sample, evidence) for attack in lineup.attacks]
+        influence, shows_trace = check_influence(
+            observer, prepared.shadows, evidence, limits.influence
+        )
+        held = controls.run_controls(case, sample, evidence, prepared.blind, shows_trace)
+        checks = {"influence": influence} | score_checks(
+            sample, residual, deletion, limits, options.seed
+        )
+        for name, check in checks.items():
+            decisive = findings.is_decisive(sample, deletion if "deletion" in name else residual)
+            checks[name] = controlled(name, check, held, attacks, decisive)
+        extras = {"attacks": attacks, "controls": held} | _findings(
+            observer, evidence, scores, options
+        )
+    else:
+        checks = estimated_checks(evidence, lineup, limits)
+    checks["reconstructed"] = skipped(limits.reconstructed, "No reconstruction attack was run.")
+    checks["accuracy_drop"] = accuracy_check(sample, evidence, limits.accuracy_drop)
     verdict, summary, next_steps = conclude(checks)
+    if copies := case.copies_retained:
+        next_steps.append(
+            f"{copies:,} forgotten records have exact copies among the retained ones, which no "
+            "unlearning removes. If they are the same people's, delete them too."
+        )
 
     def record_scores(part: Rows) -> RecordScores:
-        rows = case.row_in_file[seen.rows[part]]
+        rows = case.row_in_file[sample.rows[part]]
         return RecordScores(rows, residual[part], None if deletion is None else deletion[part])
 
-    assumptions = [*case.assumptions, "The intervals cover the choice of records, not of seeds."]
-    if options.threat == "white-box":
-        assumptions.append("The attacks read the models' outputs. The weights may reveal more.")
-    target = seen.evidence.target
+    def accuracies(outputs: Outputs) -> Accuracies:
+        parts = {
+            "forget": sample.forget[: None if case.forget_is_known else 0],
+            "retain": sample.retained,
+            "test": sample.test,
+        }
+        return Accuracies(
+            **{k: float(outputs.correct[p].mean()) if len(p) else None for k, p in parts.items()}
+        )
+
+    scored = {case.suspects_are: sample.forget, "holdout": sample.holdout}
     return AuditResult(
         verdict=verdict,
         summary=summary,
         next_steps=next_steps,
         checks=checks,
-        controls=controls,
-        attacks=results,
+        attacks_not_run=lineup.not_run,
         accuracy={
-            "before": _accuracies(target.before, seen),
-            "after": _accuracies(target.after, seen),
+            "before": accuracies(evidence.target.before),
+            "after": accuracies(evidence.target.after),
         },
-        records={"forget": len(seen.forget), "holdout": len(seen.holdout), "test": len(seen.test)},
-        shadow_models=ShadowModels(trained=seen.models_trained),
+        records={
+            "forget": len(sample.forget) * case.forget_is_known,
+            "holdout": len(sample.holdout),
+            "test": len(sample.test),
+            "copies_retained": copies,
+        },
+        shadow_models=ShadowModels(trained=prepared.shadows.trained),
         inputs=dict(inputs),
-        assumptions=assumptions,
+        assumptions=[*case.assumptions, "The intervals cover the choice of records, not of seeds."],
         threat=options.threat,
         seed=options.seed,
-        scores={"forget": record_scores(seen.forget), "holdout": record_scores(seen.holdout)},
+        scores={
+            name: record_scores(part) for name, part in scored.items() if name != "placeholder"
+        },
         gate=options.gate,
+        **extras,
     )
 
 
-def _run_attacks(attacks: Sequence[Attack], seen: Observations) -> dict[str, Floats]:
-    """Each attack's scores by position in the audit."""
-    scores = {}
-    with progress.stage("Running attacks", len(attacks)):
+def _run_attacks(observer: Observer, shadows: Shadows) -> tuple[Evidence, dict[str, Floats]]:
+    """Each attack's scores by position in the sample."""
+    scores, attacks = {}, observer.lineup.attacks
+    with progress.stage("Running attacks", 1 + len(attacks)) as advance:
+        evidence = observer.evidence(shadows)
         for attack in attacks:
-            scores[attack.name] = np.full(len(seen.rows), np.nan)
-            scores[attack.name][seen.evidence.suspects] = attack.score(seen.evidence)
-            progress.advance()
-    return scores
+            advance(1)
+            scores[attack.name] = np.full(len(evidence.labels), np.nan)
+            with progress.muted():
+                scores[attack.name][evidence.suspects] = attack.score(evidence)
+    return evidence, scores
 
 
-def _rate(attack: Attack, scores: Mapping[str, Floats], seen: Observations) -> AttackResult:
-    own = seen.split(scores[attack.name])
-    area = auc(*own)
-    found = tpr(*own, FALSE_POSITIVE_RATE, generator(seen.evidence.seed, "checks"))
-    count = rate = None
-    if attack.baseline:
-        count, rate = degradation(*seen.split(scores[attack.name] - scores[attack.baseline.name]))
-    return AttackResult(
-        name=attack.name,
-        question=attack.question,
-        access=attack.access,
-        auc=defined(area.value),
-        auc_low=defined(area.low),
-        auc_high=defined(area.high),
-        tpr_at_1pct_fpr=defined(found.value),
-        deg_count=count,
-        deg_rate=rate,
-    )
-
-
-def degradation(forget_gain: Floats, holdout_gain: Floats) -> tuple[float, float]:
-    """Chen et al.'s DegCount and DegRate, with the two sets weighing the same.
-
-    A gain is the pair attack's probability of "deleted" minus the baseline's.
-    """
-    towards_truth = (forget_gain, -holdout_gain)
-    count = np.mean([np.mean(gain > 0) for gain in towards_truth])
-    return float(count), float(np.mean([gain.mean() for gain in towards_truth]))
-
-
-def _accuracies(outputs: Outputs, seen: Observations) -> Accuracies:
-    def on(rows: Rows) -> float | None:
-        return float(outputs.correct[rows].mean()) if len(rows) else None
-
-    forget = float(outputs.correct[seen.forget].mean())
-    return Accuracies(forget=forget, retain=on(seen.retained), test=on(seen.test))
+def _findings(
+    observer: Observer, evidence: Evidence, scores: Mapping[str, Floats], options: AuditOptions
+) -> dict[str, Any]:
+    case, sample, lineup, target = observer.case, observer.sample, observer.lineup, evidence.target
+    deletion = scores[lineup.deletion.name] if lineup.deletion else None
+    found: dict[str, Any] = {}
+    if deletion is not None and "calibrated-before" in scores:
+        alone = scores["calibrated-before"]
+        found["pair_gain"] = findings.gain_in_auc(deletion, alone, sample.forget, sample.holdout)
+    if len(sample.retained) and not len(case.deleted_classes):
+        margins = target.after.margins, target.before.margins
+        found["retained_exposure"] = findings.gain_in_auc(*margins, sample.retained, sample.holdout)
+    if deletion is not None:
+        found["deleted_class"] = findings.deleted_class(case, sample, evidence)
+    if against_retained := [a.name for a in lineup.attacks if a.question == "retained"]:
+        found["departed_client"] = findings.departed_client(
+            case, sample, scores[against_retained[0]]
+        )
+    if options.exposed or len(sample.forget) <= controls.FEWEST_RECORDS:
+        rows = case.row_in_file[sample.rows]
+        every = findings.exposures(rows, sample, scores[lineup.residual.name], deletion)
+        unnamed = [own.model_copy(update={"row": None}) for own in every[: controls.FEWEST_RECORDS]]
+        found["exposed"] = every[: options.exposed] if options.exposed else unnamed
+    return found

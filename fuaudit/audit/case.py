@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from fuaudit.arrays import Rows
 from fuaudit.engine.engine import Engine
 from fuaudit.federated.fedavg import Federation
+from fuaudit.federated.history import History
 from fuaudit.models.state import State
 from fuaudit.unlearners.base import Unlearner
 
@@ -35,7 +37,39 @@ class Case:
     """Whether the retained records and the recipe are the true ones."""
     stand_ins: Rows = field(default_factory=lambda: np.arange(0))
     """Where the retained records are unknown: those that each shadow draws its own from."""
+    people: Rows | None = None
+    """For each record, whose it is, where one person may have several."""
+    history: History | None = None
+    suspects_are: Literal["forget", "candidate", "placeholder"] = "forget"
+    """Without the forgotten records, `forget` holds candidates to rank, or placeholders."""
     assumptions: list[str] = field(default_factory=list)
+
+    @property
+    def forget_is_known(self) -> bool:
+        return self.suspects_are == "forget"
+
+    @cached_property
+    def groups(self) -> Rows:
+        """Records are independent only across groups: a person's, or copies of one record."""
+        if self.people is not None:
+            return self.people
+        return np.unique(self.engine.records.fingerprints, return_inverse=True)[1]
+
+    @cached_property
+    def copies_retained(self) -> int:
+        prints, retained = (
+            self.engine.records.fingerprints,
+            np.setdiff1d(self.retained, self.stand_ins),
+        )
+        return int(np.isin(prints[self.forget], prints[retained]).sum()) * self.forget_is_known
+
+    @cached_property
+    def holder(self) -> Rows:
+        """Each training record's client."""
+        holder = np.full(len(self.labels), -1)
+        for client, rows in self.federation.clients.items():
+            holder[rows] = client
+        return holder
 
     @cached_property
     def labels(self) -> Rows:

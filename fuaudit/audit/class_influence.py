@@ -25,19 +25,20 @@ class ClassView:
 
     margins: Floats
     """On the forget set."""
-    probe_error: float
-    """How badly a new output layer, fitted on shadow data, picks the classes out."""
+    relearnt: float
+    """How far a new output layer, fitted on shadow data, parts the class from the others."""
 
 
-def view_class(engine: Engine, state: State, forget: Rows, fit: Rows, test: Rows) -> ClassView:
-    classes = np.unique(engine.labels(forget))
+def view_class(engine: Engine, state: State, forget: Rows, fit: Rows, others: Rows) -> ClassView:
+    classes, test = np.unique(engine.labels(forget)), np.concatenate([forget, others])
     x, held = (engine.features(state, rows).astype(np.float64) for rows in (fit, test))
-    y, truth = (engine.labels(rows)[:, None] == classes for rows in (fit, test))
     mean, scale = x.mean(0), x.std(0) + 1e-9
     x, held = (x - mean) / scale, (held - mean) / scale
-    layer = np.linalg.solve(x.T @ x + RIDGE * len(x) * np.eye(x.shape[1]), x.T @ y)
-    error = np.mean((np.clip(held @ layer + y.mean(0), 0, 1) - truth) ** 2)
-    return ClassView(margins(engine.logits(state, forget), engine.labels(forget)), float(error))
+    truth = np.isin(engine.labels(fit), classes)
+    layer = np.linalg.solve(x.T @ x + RIDGE * len(x) * np.eye(x.shape[1]), x.T @ truth)
+    inside, outside = np.split(held @ layer, [len(forget)])
+    parting = (inside.mean() - outside.mean()) / np.sqrt((inside.var() + outside.var()) / 2 + 1e-12)
+    return ClassView(margins(engine.logits(state, forget), engine.labels(forget)), float(parting))
 
 
 def measure_class_influence(
@@ -59,8 +60,8 @@ def measure_class_influence(
         "which records it favours": _placed(
             pattern(after, expected), pattern(before, expected), np.array(patterns)
         ),
-        "its last hidden layer": _placed(
-            -after.probe_error, -before.probe_error, -np.array([r.probe_error for r in references])
+        "how well it relearns the class": _placed(
+            after.relearnt, before.relearnt, np.array([r.relearnt for r in references])
         ),
     }
 

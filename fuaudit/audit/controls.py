@@ -1,58 +1,139 @@
 """Tests of the audit itself. An attack that could not have worked proves nothing by failing."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from fuaudit.arrays import Floats
+from fuaudit.attacks.calibrated import CALIBRATED_BEFORE
+from fuaudit.attacks.evidence import Evidence, Outputs
+from fuaudit.audit.blind import CONFOUNDED
 from fuaudit.audit.case import Case
+from fuaudit.audit.intervals import Estimate, auc
 from fuaudit.audit.matching import mismatch
-from fuaudit.audit.observations import Observations
 from fuaudit.audit.result import Control
+from fuaudit.audit.sample import Sample
 
 FEWEST_RECORDS = 30
 LARGEST_MISMATCH = 0.05
 ACCURACY_TOLERANCE = 0.05
+LARGEST_GAIN = 0.08
+TEMPERATURES = np.geomspace(1 / 8, 8, 25)
+LARGEST_NULL_EDGE = 0.05
 
 
-def enough_records(seen: Observations) -> Control:
-    holds = min(len(seen.forget), len(seen.holdout)) >= FEWEST_RECORDS
-    detail = (
-        f"The audit has {len(seen.forget):,} forgotten and {len(seen.holdout):,} holdout records."
+def run_controls(
+    case: Case, sample: Sample, evidence: Evidence, blind: Estimate, shows_trace: bool
+) -> dict[str, Control]:
+    """In the order in which they explain a doubt."""
+    return {
+        "enough_records": _enough_records(sample),
+        "holdout_matches": _holdout_matches(case, sample),
+        "sets_look_alike": _sets_look_alike(sample, evidence, blind),
+        "holdout_is_unseen": _holdout_is_unseen(sample, evidence),
+        "shadows_resemble_before": _shadows_resemble_before(sample, evidence),
+        "before_shows_trace": before_shows_trace(shows_trace),
+    }
+
+
+def _control(holds: bool, detail: str, remedy: str) -> Control:
+    return Control(holds=holds, detail=detail if holds else f"{detail} {remedy}")
+
+
+def _enough_records(sample: Sample) -> Control:
+    forget, holdout = (len(np.unique(groups)) for groups in sample.split(sample.groups))
+    return _control(
+        min(forget, holdout) >= FEWEST_RECORDS,
+        f"The audit has {forget:,} forgotten and {holdout:,} holdout records that are independent.",
+        f"A pass needs {FEWEST_RECORDS} of each: audit several deletions together.",
     )
-    remedy = f" A pass needs {FEWEST_RECORDS} of each: audit several deletions together."
-    return Control(holds=holds, detail=detail if holds else detail + remedy)
 
 
 def before_shows_trace(holds: bool) -> Control:
-    return Control(
-        holds=holds,
-        detail="The audit finds the forgotten records in the before model."
-        if holds
-        else "The audit finds no trace of the forgotten records even in the before model, so it "
-        "cannot show that one was removed. Check the order of the two files, or audit a larger "
-        "deletion.",
+    if holds:
+        return Control(
+            holds=True, detail="The audit finds the forgotten records in the before model."
+        )
+    return _control(
+        False,
+        "The audit finds no trace of the forgotten records even in the before model, so it cannot "
+        "show that one was removed.",
+        "Check the order of the two files, give --retain, or audit a larger deletion.",
     )
 
 
-def holdout_matches(case: Case, seen: Observations) -> Control:
-    share = mismatch(seen.rows[seen.holdout], case.forget, case.strata)
-    holds = share <= LARGEST_MISMATCH
-    detail = f"The holdout's mix of classes differs from the forget set's by {share:.0%}."
-    remedy = " That can fake or hide a leak: give unseen records drawn like the forgotten ones."
-    return Control(holds=holds, detail=detail if holds else detail + remedy)
+def _holdout_matches(case: Case, sample: Sample) -> Control:
+    share = mismatch(sample.rows[sample.holdout], case.forget, case.strata)
+    return _control(
+        share <= LARGEST_MISMATCH,
+        f"The holdout's mix of classes differs from the forget set's by {share:.0%}.",
+        "That can fake or hide a leak: give a --holdout drawn like the forgotten records.",
+    )
 
 
-def shadows_resemble_before(seen: Observations) -> Control:
-    target, shadows = seen.evidence.target.before.correct, seen.evidence.shadows
-    own = np.array([target[seen.forget].mean(), target[seen.holdout].mean()])
+def _sets_look_alike(sample: Sample, evidence: Evidence, blind: Estimate) -> Control:
+    """Neither the inputs alone, nor the attack on a shadow that saw neither set, may part them."""
+    null = Estimate.undefined()
+    if evidence.shadows:
+        scores = np.full(len(sample.rows), np.nan)
+        scores[evidence.suspects] = CALIBRATED_BEFORE.score(
+            replace(evidence, target=evidence.shadows[0])
+        )
+        null = auc(*sample.split(scores))
+    strays = null.low > 0.5 + LARGEST_NULL_EDGE or null.high < 0.5 - LARGEST_NULL_EDGE
+    tests = {"their inputs alone": blind, "a model that saw neither": null}
+    figures = [
+        f"{own.value:.2f} from {name}" for name, own in tests.items() if np.isfinite(own.value)
+    ]
+    return _control(
+        not (strays or blind.low > CONFOUNDED),
+        f"The AUC of forgotten against unseen records is {' and '.join(figures) or 'not known'}.",
+        "They differ anyway, which can fake or hide a leak: give a --holdout drawn like them.",
+    )
+
+
+def _holdout_is_unseen(sample: Sample, evidence: Evidence) -> Control:
+    """An after model that trained on the holdout too treats the forgotten records just like it."""
+    target, rows = evidence.target, sample.holdout
+
+    def losses(model: Outputs) -> Floats:
+        tempered = np.logaddexp(0, -np.outer(TEMPERATURES, model.margins[rows]))
+        return np.asarray(tempered[tempered.mean(1).argmin()])
+
+    honest = min(map(losses, [target.before, *(s.before for s in evidence.shadows)]), key=np.mean)
+    gain = honest - losses(target.after)
+    holds = gain.mean() < max(LARGEST_GAIN * honest.mean(), 3 * gain.std() / np.sqrt(len(gain)))
+    if not holds and len(sample.retained):
+        # A model that is simply better still fits its own records more tightly than the holdout.
+        old, new = (
+            auc(m.margins[sample.retained], m.margins[rows]) for m in (target.before, target.after)
+        )
+        holds = new.low > 0.5 and new.value - 0.5 > (old.value - 0.5) / 2
+    change = -gain.mean() / (honest.mean() + 1e-12)
+    return _control(
+        bool(holds),
+        f"On the holdout, the after model's loss is {change:+.0%} from the best other model's.",
+        "It may have trained on those records, which would hide a leak: give records that neither "
+        "model saw, and --retain.",
+    )
+
+
+def _shadows_resemble_before(sample: Sample, evidence: Evidence) -> Control:
+    if not evidence.shadows:
+        detail = "No shadows were trained, and the attacks left are too weak to vouch for a model."
+        return _control(False, detail, "Leave out --shadows 0.")
+    own = np.array([part.mean() for part in sample.split(evidence.target.before.correct)])
     theirs = np.array(
-        [[s.before.correct[rows].mean() for rows in (s.deleted, seen.holdout)] for s in shadows]
+        [
+            [s.before.correct[rows].mean() for rows in (s.deleted, sample.holdout)]
+            for s in evidence.shadows
+        ]
     )
-    sizes = np.array([len(seen.forget), len(seen.holdout)])
-    mean = theirs.mean(0)
+    mean, sizes = theirs.mean(0), np.array([len(sample.forget), len(sample.holdout)])
     noise = np.sqrt(2 * np.maximum(mean * (1 - mean), own * (1 - own)) / sizes + theirs.var(0))
-    holds = bool(np.all(np.abs(own - mean) <= ACCURACY_TOLERANCE + 2 * noise))
-    detail = (
+    return _control(
+        bool(np.all(np.abs(own - mean) <= ACCURACY_TOLERANCE + 2 * noise)),
         f"Shadows are {mean[0]:.0%} accurate on seen records and {mean[1]:.0%} on unseen ones; "
-        f"the before model is {own[0]:.0%} and {own[1]:.0%}."
+        f"the before model is {own[0]:.0%} and {own[1]:.0%}.",
+        "They are too unlike it to attack it: give the true training recipe, or more shadow data.",
     )
-    remedy = " They are too unlike it to attack it: give the true training recipe."
-    return Control(holds=holds, detail=detail if holds else detail + remedy)

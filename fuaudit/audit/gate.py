@@ -1,134 +1,93 @@
-"""From scores to checks."""
+"""From scores to checks, under the audit's controls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from fuaudit.arrays import Floats
-from fuaudit.audit import controls
-from fuaudit.audit.case import Case
+from fuaudit.attacks.evidence import Evidence
 from fuaudit.audit.checks import CHECKS, judge, overruled, skipped
-from fuaudit.audit.influence import measure_influence
-from fuaudit.audit.intervals import Estimate, auc, paired_drop, tpr
-from fuaudit.audit.observations import Observations
+from fuaudit.audit.intervals import Estimate, auc, for_groups, paired_drop, tpr
 from fuaudit.audit.result import AttackResult, Check, Control, Verdict
+from fuaudit.audit.sample import Sample
 from fuaudit.seeds import generator
 from fuaudit.settings import Limits
 
 FALSE_POSITIVE_RATE = 0.01
-SPREAD_DOUBTFUL, SPREAD_CERTAIN = 0.01, 0.001
-NO_SCORES = "The attack gave no usable scores, because a model's outputs are not finite."
+NO_SCORES = "The attack gave no usable scores. Check the two checkpoints and the data."
+# Where these do not hold, the two sets differ anyway, so a high score is no leak either.
+CONFOUNDING = ("holdout_matches", "sets_look_alike")
 
 
-def run_checks(
-    case: Case,
-    seen: Observations,
-    residual: Floats,
-    deletion: Floats | None,
-    attacks: Sequence[AttackResult],
-    limits: Limits,
-) -> tuple[dict[str, Check], dict[str, Control]]:
-    """Scores are by position in the audit. `deletion` is None where the threat rules it out."""
-    rng = generator(seen.evidence.seed, "checks")
-    limit = limits.model_dump()
-    records = min(len(seen.forget), len(seen.holdout))
+def score_checks(
+    sample: Sample, residual: Floats, deletion: Floats | None, limits: Limits, seed: int
+) -> dict[str, Check]:
+    """Scores are by position in the sample. `deletion` is None where the threat rules it out."""
+    records = min(len(sample.forget), len(sample.holdout))
 
-    def on_scores(name: str, estimate: Estimate) -> Check:
-        return judge(name, estimate, limit[name], records, NO_SCORES)
+    def check(name: str, scores: Floats | None, measure: Callable[..., Estimate]) -> Check:
+        limit = getattr(limits, name)
+        if scores is None:
+            return skipped(limit, "The attacker holds only the after model.")
+        parts = sample.split(scores)
+        estimate = for_groups(measure(*parts), parts, sample.split(sample.groups), (0, 1))
+        return judge(name, estimate, limit, records, NO_SCORES)
 
-    check_influence = _class_influence if len(case.deleted_classes) else _record_influence
-    influence, shows_trace = check_influence(case, seen, limits.influence)
-    checks = {
-        "influence": influence,
-        "residual_auc": on_scores("residual_auc", auc(*seen.split(residual))),
+    def found(forget: Floats, holdout: Floats) -> Estimate:
+        return tpr(forget, holdout, FALSE_POSITIVE_RATE, generator(seed, "checks"))
+
+    return {
+        "residual_auc": check("residual_auc", residual, auc),
+        "deletion_auc": check("deletion_auc", deletion, auc),
+        "deletion_tpr": check("deletion_tpr", deletion, found),
     }
-    if deletion is None:
-        for name in ("deletion_auc", "deletion_tpr"):
-            checks[name] = skipped(limit[name], "The attacker holds only the after model.")
-    else:
-        found = tpr(*seen.split(deletion), FALSE_POSITIVE_RATE, rng)
-        checks["deletion_auc"] = on_scores("deletion_auc", auc(*seen.split(deletion)))
-        checks["deletion_tpr"] = on_scores("deletion_tpr", found)
 
-    held = {
-        "holdout_matches": controls.holdout_matches(case, seen),
-        "enough_records": controls.enough_records(seen),
-        "shadows_resemble_before": controls.shadows_resemble_before(seen),
-        "before_shows_trace": controls.before_shows_trace(shows_trace),
-    }
-    checks = {name: _controlled(name, check, held, attacks) for name, check in checks.items()}
-    checks["reconstructed"] = skipped(limits.reconstructed, "No reconstruction attack was run.")
-    target = seen.evidence.target
-    checks["accuracy_drop"] = judge(
-        "accuracy_drop",
-        paired_drop(target.before.correct[seen.test], target.after.correct[seen.test]),
-        limits.accuracy_drop,
-        len(seen.test),
-        "There are no unseen records of the classes that the model keeps. Give some.",
+
+def accuracy_check(sample: Sample, evidence: Evidence, limit: float) -> Check:
+    before, after = (
+        own.correct[sample.test] for own in (evidence.target.before, evidence.target.after)
     )
-    return checks, held
+    drop = for_groups(
+        paired_drop(before, after), [before * 1.0 - after], [sample.groups[sample.test]], (-1, 1)
+    )
+    undefined = "There are no unseen records of the classes that the model keeps. Give some."
+    return judge("accuracy_drop", drop, limit, len(sample.test), undefined)
 
 
-def _controlled(
-    name: str, check: Check, held: Mapping[str, Control], attacks: Sequence[AttackResult]
+def controlled(
+    name: str,
+    check: Check,
+    controls: Mapping[str, Control],
+    attacks: Sequence[AttackResult],
+    is_decisive: bool,
 ) -> Check:
-    for kind, control in held.items():
-        if not control.holds:
-            # A leak that a handicapped attack finds is real, unless the two sets differ anyway.
-            confounded = kind == "holdout_matches" and name != "influence"
-            also = [Verdict.FAIL] if confounded else []
-            return overruled(check, control.detail, Verdict.INCONCLUSIVE, *also)
+    """A leak that a handicapped attack finds is real, so most controls only withhold a pass.
+
+    `is_decisive` says whether the records' own p-values, which hold for any number, show a leak.
+    """
+    failing = [kind for kind, control in controls.items() if not control.holds]
+    for kind in failing:
+        confounded = kind in CONFOUNDING and name != "influence"
+        if confounded or (kind == "enough_records" and not is_decisive):
+            return overruled(check, controls[kind].detail, Verdict.INCONCLUSIVE, Verdict.FAIL)
+    if failing:
+        return overruled(check, controls[failing[0]].detail, Verdict.INCONCLUSIVE)
     floor, ceiling = CHECKS[name].allowed(check.limit)
     for attack in attacks:
+        if not name.startswith(attack.question.replace("baseline", "deletion")):
+            continue
         value = attack.tpr_at_1pct_fpr if name == "deletion_tpr" else attack.auc
-        asks_the_same = name.startswith(attack.question.replace("baseline", "deletion"))
-        if asks_the_same and (value is None or not floor <= value <= ceiling):
-            outcome = "gave no scores" if value is None else f"reached {value:.2f}, past the limit"
-            check = overruled(check, f"The attack {attack.name} {outcome}. Train more --shadows.")
+        if attack.auc is None:
+            check = overruled(check, f"The attack {attack.name} gave no usable scores.")
+        elif value is not None and not floor <= value <= ceiling:
+            reason = f"The attack {attack.name} reached {value:.2f}, past the limit."
+            check = overruled(
+                check, f"{reason} Give --retain and the true recipe, or more --shadows."
+            )
     return check
 
 
-def _record_influence(case: Case, seen: Observations, limit: float) -> tuple[Check, bool]:
-    evidence, rows = seen.evidence, np.concatenate([seen.forget, seen.holdout])
-    influence = measure_influence(
-        evidence.target.before.margins[rows],
-        evidence.target.after.margins[rows],
-        evidence.references[:, rows],
-        case.strata[seen.rows[rows]],
-        len(seen.forget),
-        generator(evidence.seed, "spread"),
-    )
-    undefined = controls.before_shows_trace(False).detail
-    if influence.before_shows_trace:
-        undefined = "The after model is too unlike a trained one to compare. Check that file."
-    check = judge("influence", influence.estimate, limit, len(seen.forget), undefined)
-    if influence.spread_p_value <= SPREAD_DOUBTFUL and check.verdict != Verdict.FAIL:
-        reason = (
-            "Some forgotten records are still held and others are overshot: the average hides "
-            "it, but one by one they differ from unseen records."
-        )
-        # Inexact references can raise this flag by themselves.
-        certain = case.exact_references and influence.spread_p_value <= SPREAD_CERTAIN
-        verdict = Verdict.FAIL if certain else Verdict.INCONCLUSIVE
-        check = check.model_copy(update={"verdict": verdict, "reason": reason})
-    return check, influence.before_shows_trace
-
-
-def _class_influence(case: Case, seen: Observations, limit: float) -> tuple[Check, bool]:
-    if not seen.class_influence:
-        reason = "A deleted class needs references without it: train 9 or more --shadows."
-        return Check(limit=limit, verdict=Verdict.INCONCLUSIVE, reason=reason), True
-    checks = []
-    for sign, estimate in seen.class_influence.items():
-        undefined = "The before model does not stand apart from references without the class."
-        check = judge("influence", estimate, limit, len(seen.forget), undefined)
-        if check.verdict == Verdict.INCONCLUSIVE and check.value is not None:
-            check = overruled(
-                check, "The interval crosses the limit. Train more --shadows.", check.verdict
-            )
-        checks.append(check.model_copy(update={"reason": f"{check.reason} (Judged by {sign}.)"}))
-    shows_trace = checks[0].value is not None
-    if not np.isin(case.labels[case.forget], case.deleted_classes).all():
-        # Records of other classes need their own test, which the deleted class would drown.
-        checks.append(_record_influence(case, seen.without(case.deleted_classes), limit)[0])
-    return max(checks, key=lambda c: (c.verdict.severity, abs(c.value or 0))), shows_trace
+def p_values(forget: Floats, holdout: Floats) -> Floats:
+    """The chance that an unseen record scores as high as each forgotten one."""
+    higher = len(holdout) - np.searchsorted(np.sort(holdout), forget)
+    return np.asarray((1 + higher) / (1 + len(holdout)))

@@ -7,23 +7,15 @@ those records beats the prediction there, by more than it does on the holdout.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from fuaudit.arrays import Floats, Rows
-from fuaudit.audit.intervals import Estimate, Z, fieller
+from fuaudit.audit.intervals import Estimate, Z, design_effect, fieller
 from fuaudit.data.partitions import by_group
 
 PERMUTATIONS = 1999
 SPREAD_SHARE = 0.25
-
-
-@dataclass(frozen=True)
-class Influence:
-    estimate: Estimate
-    """Undefined where the before model shows no trace to remove."""
-    before_shows_trace: bool
-    spread_p_value: float = 1
-    """Low where records stand out one by one, though over- and under-forgetting may cancel."""
+REBOUND_SHARE = 0.05
 
 
 class _Contrast:
@@ -77,20 +69,64 @@ class _Contrast:
         return float(self.variance_weights @ (first * second)[self.holdout])
 
 
+@dataclass(frozen=True)
+class Influence:
+    estimate: Estimate
+    _contrast: _Contrast
+    _old: Floats
+    _new: Floats
+    _strata: Rows
+    _groups: Rows
+    _widening: float
+
+    def spread_p_value(self, rng: np.random.Generator) -> float:
+        """Low where records stand out one by one, though over- and under-forgetting may cancel.
+
+        A permutation test of the squared residuals within strata, on one record per group, or 1 if
+        their excess is slight. Resampling the holdout instead would miss the heavy tail.
+        """
+        contrast = self._contrast
+        squares = np.stack([self._old, self._new]) ** 2
+        squares[:, contrast.holdout] *= contrast.inflation
+        weighted = np.vstack([squares * contrast.weights, contrast.weights]).T
+        single = np.sort(np.unique(self._groups, return_index=True)[1])
+        sums = np.zeros((1 + PERMUTATIONS, 3))
+        for rows in by_group(single, self._strata[single]).values():
+            forgotten, own = int(np.sum(rows < contrast.forget.stop)), weighted[rows]
+            sums[0] += own[:forgotten].sum(0)
+            for draw in sums[1:] if forgotten else ():
+                draw += own[rng.choice(len(rows), forgotten, replace=False, shuffle=False)].sum(0)
+        means = sums[:, :2] / sums[:, 2:]
+        old_excess, new_excess = means[0] - means[1:].mean(0)
+        if not new_excess > SPREAD_SHARE**2 * old_excess:
+            return 1.0
+        return float(np.mean(means[:, 1] >= means[0, 1]))
+
+    def rebound_p_value(self, healed: Floats) -> float:
+        """Low where influence returns in `healed`, the margins after more training without the
+        records, or 1 if the return is slight."""
+        contrast = self._contrast
+        change = contrast.residuals(healed) - self._new
+        if not contrast.signal(change) > REBOUND_SHARE * contrast.signal(self._old):
+            return 1.0
+        deviation = self._widening * np.sqrt(contrast.covariance(change, change))
+        return float(ndtr(-contrast.signal(change) / deviation))
+
+
 def measure_influence(
-    before: Floats,
-    after: Floats,
-    references: Floats,
-    strata: Rows,
-    forgotten: int,
-    rng: np.random.Generator,
-) -> Influence:
-    """Margins are of the `forgotten` records of the forget set, then of the holdout."""
+    before: Floats, after: Floats, references: Floats, strata: Rows, groups: Rows, forgotten: int
+) -> Influence | None:
+    """Margins are of the `forgotten` records of the forget set, then of the holdout.
+
+    None where the before model shows no trace to remove.
+    """
     contrast = _Contrast(references.mean(0), strata, forgotten)
     old, new = contrast.residuals(before), contrast.residuals(after)
-    z = Z * _overdispersion(references, strata, forgotten)
+    parts = [(contrast.weights * np.nan_to_num(new))[part] for part in contrast.parts]
+    widening = np.sqrt(design_effect(parts, [groups[part] for part in contrast.parts]))
+    z = Z * max(widening, _overdispersion(references, strata, forgotten))
     if not contrast.signal(old) > z * np.sqrt(contrast.covariance(old, old)):
-        return Influence(Estimate.undefined(), before_shows_trace=False)
+        return None
     estimate = fieller(
         contrast.signal(new),
         contrast.signal(old),
@@ -99,11 +135,13 @@ def measure_influence(
         contrast.covariance(old, old),
         z,
     )
-    return Influence(estimate, True, _spread_p_value(contrast, old, new, strata, rng))
+    return Influence(estimate, contrast, old, new, strata, groups, widening)
 
 
 def _overdispersion(references: Floats, strata: Rows, forgotten: int) -> float:
     """How far the references, which should score 0, stray beyond the variance that is assumed."""
+    if len(references) < 2:
+        return 1
     total, squares, variances = references.sum(0), 0.0, 0.0
     for margins in references:
         contrast = _Contrast((total - margins) / (len(references) - 1), strata, forgotten)
@@ -111,25 +149,3 @@ def _overdispersion(references: Floats, strata: Rows, forgotten: int) -> float:
         squares += contrast.signal(residuals) ** 2
         variances += contrast.covariance(residuals, residuals)
     return float(np.sqrt(np.maximum(1, squares / variances)))
-
-
-def _spread_p_value(
-    contrast: _Contrast, old: Floats, new: Floats, strata: Rows, rng: np.random.Generator
-) -> float:
-    """A permutation test of the squared residuals within strata, or 1 if their excess is slight.
-
-    Resampling the holdout instead would miss the heavy tail and raise false alarms.
-    """
-    squares = np.stack([old, new]) ** 2
-    squares[:, contrast.holdout] *= contrast.inflation
-    weighted = np.vstack([squares * contrast.weights, contrast.weights]).T
-    sums = np.zeros((PERMUTATIONS, 3))
-    for rows in by_group(np.arange(len(strata)), strata).values():
-        forgotten, own = int(np.sum(rows < contrast.forget.stop)), weighted[rows]
-        for draw in sums if forgotten else ():
-            draw += own[rng.choice(len(rows), forgotten, replace=False, shuffle=False)].sum(0)
-    null, observed = sums[:, :2] / sums[:, 2:], squares[:, contrast.forget] @ contrast.shares
-    old_excess, new_excess = observed - null.mean(0)
-    if not new_excess > SPREAD_SHARE**2 * old_excess:
-        return 1.0
-    return float(1 + np.sum(null[:, 1] >= observed[1])) / (1 + PERMUTATIONS)

@@ -1,13 +1,14 @@
 """Estimates with 95% intervals. They cover the choice of records, not another training run."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import bdtr, betainc
 
-from fuaudit.arrays import Floats, Mask
+from fuaudit.arrays import Floats, Mask, Rows
 
 Z = 1.959964
 TAIL = 0.025
@@ -48,6 +49,38 @@ def auc(positives: Floats, negatives: Floats) -> Estimate:
         for end in (0.0, 1.0)
     )
     return Estimate(value, max(0, min(low, value - delong)), min(1, max(high, value + delong)))
+
+
+def auc_gain(first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> Estimate:
+    """One score's AUC minus another's on the same records, with DeLong's interval."""
+    wins = _share_below(*first) - _share_below(*second)
+    losses = _share_below(*first[::-1]) - _share_below(*second[::-1])
+    margin = Z * math.sqrt(wins.var() / len(wins) + losses.var() / len(losses))
+    return Estimate(float(wins.mean()), float(wins.mean() - margin), float(wins.mean() + margin))
+
+
+def design_effect(parts: Sequence[Floats], groups: Sequence[Rows]) -> float:
+    """By how much the variance grows because records of one group score alike."""
+    products, pairs, sizes = 0.0, 0.0, []
+    for values, own in zip(parts, groups, strict=True):
+        inverse = np.unique(own, return_inverse=True)[1]
+        ranks = _share_below(values, values) - 0.5
+        ranks, counts = ranks / (ranks.std() + 1e-12), np.bincount(inverse)
+        products += np.square(np.bincount(inverse, ranks)).sum() - np.square(ranks).sum()
+        pairs += float(counts @ (counts - 1))
+        sizes.append(counts @ counts / max(len(values), 1))
+    return float(1 + (max(sizes) - 1) * np.clip(products / pairs, 0, 1)) if pairs else 1.0
+
+
+def for_groups(
+    estimate: Estimate, parts: Sequence[Floats], groups: Sequence[Rows], bounds: tuple[float, float]
+) -> Estimate:
+    """The interval, widened for records that are not independent."""
+    if not all(map(math.isfinite, estimate)):
+        return estimate
+    value, widening = estimate.value, math.sqrt(design_effect(parts, groups))
+    low, high = (value + widening * (end - value) for end in estimate[1:])
+    return Estimate(value, max(bounds[0], low), min(bounds[1], high))
 
 
 def tpr(positives: Floats, negatives: Floats, fpr: float, rng: np.random.Generator) -> Estimate:

@@ -1,4 +1,4 @@
-"""Choosing the records of an audit, training the shadows, and scoring every model on them."""
+"""Training the shadows, and scoring them and the audited pair on the sample."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,128 +7,170 @@ import numpy as np
 
 from fuaudit import progress
 from fuaudit.arrays import Floats, Rows
-from fuaudit.attacks.evidence import Evidence, Outputs, Pair
+from fuaudit.attacks import Lineup
+from fuaudit.attacks.evidence import Evidence, Models, Online, Outputs, Pair, Server
+from fuaudit.attacks.quantile import quantile_of
 from fuaudit.audit.case import Case
-from fuaudit.audit.class_influence import measure_class_influence, view_class
-from fuaudit.audit.intervals import Estimate
-from fuaudit.audit.matching import draw_alike
-from fuaudit.audit.shadows import ShadowJob, plan_pairs, plan_references, run_jobs
+from fuaudit.audit.class_influence import ClassView, view_class
+from fuaudit.audit.sample import Sample
+from fuaudit.audit.shadows import ShadowJob, plan_online, plan_pairs, plan_references, run_jobs
+from fuaudit.engine.task import Task
 from fuaudit.errors import InputError
-from fuaudit.models.state import State
-from fuaudit.seeds import generator
+from fuaudit.federated.fedavg import fedavg
+from fuaudit.federated.history import History
+from fuaudit.models.state import State, relative_distance
+from fuaudit.seeds import derive, generator
 
-SAMPLE = 5000
-FEWEST_ALIKE = 6
 FEWEST_CLASS_REFERENCES = 3
+PUBLIC = 2000
 
 
 @dataclass(frozen=True)
-class Observations:
-    """`rows` maps the positions that all other fields use to the rows of the case."""
+class Shadows:
+    """All that is kept of the shadow models. It does not depend on the after model."""
 
-    rows: Rows
-    forget: Rows
-    holdout: Rows
-    test: Rows
-    """Unseen records of the classes that the model should keep."""
-    retained: Rows
-    evidence: Evidence
-    class_influence: dict[str, Estimate]
-    """Empty unless a whole class is deleted."""
-    models_trained: int
-
-    def split(self, scores: Floats) -> tuple[Floats, Floats]:
-        return scores[self.forget], scores[self.holdout]
-
-    def without(self, classes: Rows) -> "Observations":
-        kept = ~np.isin(self.evidence.labels, classes)
-        forget, holdout = (rows[kept[rows]] for rows in (self.forget, self.holdout))
-        return replace(self, forget=forget, holdout=holdout)
+    pairs: list[Pair]
+    references: Floats
+    without_class: list[ClassView]
+    online: Online | None
+    trained: int
 
 
-def observe(case: Case, models: int, seed: int) -> Observations:
-    rng, engine = generator(seed, "records"), case.engine
-    holdout = draw_alike(case.holdout, case.forget, case.strata, SAMPLE, rng)
-    panel = draw_alike(
-        case.shadow, case.forget, case.strata, max(SAMPLE, 3 * len(case.forget)), rng
-    )
-    if min(len(holdout), len(panel)) < FEWEST_ALIKE:
-        raise InputError(
-            f"Only {len(holdout)} holdout and {len(panel)} shadow records are like the forgotten "
-            f"ones, and an audit needs {FEWEST_ALIKE} of each. Give it more unseen records of "
-            "their classes."
+@dataclass(frozen=True)
+class Observer:
+    case: Case
+    sample: Sample
+    lineup: Lineup
+    seed: int
+
+    def outputs(self, state: State) -> Outputs:
+        return Outputs(self.case.engine.logits(state, self.sample.rows), self.sample.labels)
+
+    def audited(self) -> tuple[Outputs, Outputs]:
+        before, after = self.outputs(self.case.before), self.outputs(self.case.after)
+        for name, own in (("before", before), ("after", after)):
+            if not np.isfinite(own.logits).all():
+                raise InputError(
+                    f"The {name} model's outputs overflow or are NaN. Check that checkpoint, and "
+                    "the scale of the data."
+                )
+        return before, after
+
+    def train_shadows(self, models: int) -> Shadows:
+        case, sample, seed = self.case, self.sample, self.seed
+        needs = {need for attack in self.lineup.attacks for need in attack.needs}
+        unlearn = "online-unlearned" in needs
+        suspects = self._online_suspects()
+        online = plan_online(case, suspects, models // 2 * ("online" in needs), unlearn, seed)
+        left = models - sum(job.models for job in online)
+        for_classes = left // 2 if len(case.deleted_classes) else 0
+        for_classes *= for_classes >= FEWEST_CLASS_REFERENCES
+        jobs = plan_pairs(case, sample.rows[sample.panel], left - for_classes, seed) if left else []
+        jobs = [replace(job, records_history="history" in needs) for job in jobs]
+        references = plan_references(case, for_classes, seed)
+
+        every = jobs + references + online
+        with progress.stage(f"Training {models} shadow models", sum(job.work for job in every)):
+            pairs, margins = self._pairs(jobs)
+            views = [self.view_class(own.before) for own in run_jobs(case.engine, references)]
+            return Shadows(pairs, margins, views, self._online(online, suspects), models)
+
+    def evidence(self, shadows: Shadows) -> Evidence:
+        case, sample = self.case, self.sample
+        before, after = self.audited()
+        references = shadows.references
+        if not len(references):
+            usual = quantile_of(before.margins, sample.inputs, sample.labels, sample.panel, 0.5)
+            references = usual[None]
+        suspects = np.sort(np.concatenate([sample.forget, sample.holdout, sample.retained]))
+        models = self._models(case.before, case.after, case.history)
+        bare = Pair(before, after, sample.panel, sample.panel[:0], [*range(len(references))])
+        return Evidence(
+            sample.labels,
+            suspects,
+            self._measured(bare, models, suspects),
+            shadows.pairs,
+            references,
+            self.seed,
+            sample.inputs,
+            sample.kept,
+            shadows.online,
+            Server(models, sample.rows, self._send),
         )
-    kept_classes = case.holdout[~np.isin(case.labels[case.holdout], case.deleted_classes)]
-    known_retained = np.setdiff1d(case.retained, case.stand_ins)
-    test, retained = (rng.permutation(rows)[:SAMPLE] for rows in (kept_classes, known_retained))
-    # Shuffled, so that a suspect's position tells an attack nothing.
-    rows = rng.permutation(np.unique(np.concatenate([case.forget, holdout, panel, test, retained])))
-    position = np.full(len(case.labels), -1)
-    position[rows] = np.arange(len(rows))
-    labels = case.labels[rows]
 
-    def outputs(state: State) -> Outputs:
-        return Outputs(engine.logits(state, rows), labels)
+    def healed(self) -> Outputs:
+        """The after model, trained gently on without the forget set. Ascent only covers records
+        up, so they come back. To a model that never saw them, nothing can."""
+        retained = self.case.federation.without(self.case.forget).continued(5)
+        recipe = replace(retained.recipe, lr=retained.recipe.lr / 3)
+        job = replace(retained, recipe=recipe, seed=derive(self.seed, "heal"))
+        with progress.stage("Seeing whether the records come back", len(job.rows) * job.epochs):
+            return self.outputs(self.case.engine.run([fedavg(job, self.case.after)])[0])
 
-    before, after = outputs(case.before), outputs(case.after)
-    for name, own in (("before", before), ("after", after)):
-        if not np.isfinite(own.logits).all():
-            raise InputError(
-                f"The {name} model's outputs overflow or are NaN. Check that checkpoint, and the "
-                "scale of the data."
-            )
+    def view_class(self, state: State) -> ClassView:
+        case, rng = self.case, generator(self.seed, "class")
+        forget = case.forget[np.isin(case.labels[case.forget], case.deleted_classes)]
+        others = self.sample.rows[self.sample.test]
+        return view_class(case.engine, state, forget, rng.permutation(case.shadow)[:5000], others)
 
-    for_classes = models // 3 if len(case.deleted_classes) else 0
-    for_classes *= for_classes >= FEWEST_CLASS_REFERENCES
-    jobs = plan_pairs(case, panel, models - for_classes, seed)
-    references = plan_references(case, for_classes, seed)
-    work = sum(job.work for job in jobs + references)
-    with progress.stage(f"Training {models} shadow models", work):
-        trained = run_jobs(engine, jobs, outputs)
-        class_influence = _class_influence(case, references, rng) if references else {}
+    def _models(self, before: State, after: State, history: History | None) -> Models:
+        public = self.sample.rows[self.sample.panel[:PUBLIC]]
+        return Models(self.case.engine, before, after, history, public, self.seed)
 
-    margins = np.stack([before.margins for before, *_ in trained])
-    for own, job in zip(margins, jobs, strict=True):
-        seen = position[job.federation.rows]
-        own[seen[seen >= 0]] = np.nan
-    known = position[panel]
-    shadows = [_pair(i, jobs, trained, margins, known, position) for i in range(len(jobs))]
-    target = Pair(before, after, known, known[:0], [*range(len(jobs))])
-    suspects = np.sort(position[np.concatenate([case.forget, holdout])])
-    return Observations(
-        rows,
-        position[case.forget],
-        position[holdout],
-        position[test],
-        position[retained],
-        Evidence(labels, suspects, target, shadows, margins, seed),
-        class_influence,
-        sum(job.models for job in jobs + references),
-    )
+    def _measured(self, pair: Pair, models: Models, also: Rows) -> Pair:
+        """Probes can be costly, so they skip the records that no attack reads."""
+        wanted = np.unique(np.concatenate([also, pair.unseen, pair.deleted, self.sample.kept]))
+        measures = {}
+        for probe in dict.fromkeys(p for attack in self.lineup.attacks for p in attack.probes):
+            own = probe(models, self.sample.rows[wanted])
+            measures[probe] = np.zeros((len(self.sample.rows), own.shape[1]), np.float32)
+            measures[probe][wanted] = own
+        distance = relative_distance(models.before, models.after)
+        return replace(pair, measures=measures, distance=distance)
 
+    def _pairs(self, jobs: list[ShadowJob]) -> tuple[list[Pair], Floats]:
+        sample, pairs = self.sample, []
+        margins = np.empty((len(jobs), len(sample.rows)))
+        # Where the method is unknown, the job before stands for a model retrained from scratch.
+        borrows = len(self.case.unlearners) != 1 or not any(job.unlearners for job in jobs)
+        previous: tuple[State, Outputs] | None = None
+        for index, trained in enumerate(run_jobs(self.case.engine, jobs)):
+            before = self.outputs(trained.before)
+            margins[index] = before.margins
+            margins[index, sample.positions(jobs[index].federation.rows)] = np.nan
+            afters = [(index, state, self.outputs(state)) for state in trained.afters]
+            if borrows and previous and index % 2 and index < 16:
+                afters.append((index - 1, *previous))
+            for partner, state, after in afters:
+                seen = np.isnan(margins[index] + margins[partner])
+                unseen = sample.panel[~seen[sample.panel]][: max(PUBLIC, len(jobs[index].decoys))]
+                others = [other for other in range(len(jobs)) if other not in (index, partner)]
+                decoys = sample.positions(jobs[index].decoys)
+                pair = Pair(before, after, unseen, decoys, others or [partner])
+                models = self._models(trained.before, state, trained.history)
+                pairs.append(self._measured(pair, models, unseen))
+            previous = trained.before, before
+        return pairs, margins
 
-def _pair(
-    index: int,
-    jobs: list[ShadowJob],
-    trained: list[list[Outputs]],
-    margins: Floats,
-    known: Rows,
-    position: Rows,
-) -> Pair:
-    """A job that unlearns nothing pairs with its neighbour, which lacks its decoys."""
-    job = jobs[index]
-    partner = index if job.unlearner else (index ^ 1 if index ^ 1 < len(jobs) else 0)
-    unseen = known[~np.isnan(margins[[index, partner]][:, known]).any(0)]
-    after = trained[index][1] if job.unlearner else trained[partner][0]
-    others = [other for other in range(len(jobs)) if other not in (index, partner)]
-    return Pair(trained[index][0], after, unseen, position[job.decoys], others or [partner])
+    def _online_suspects(self) -> Rows:
+        """As many unseen as forgotten records, so that half of them is about one forget set."""
+        sample, rng = self.sample, generator(self.seed, "online suspects")
+        holdout = rng.permutation(sample.holdout)[: max(len(sample.forget), 50)]
+        return np.asarray(sample.rows[np.sort(np.concatenate([sample.forget, holdout]))])
 
+    def _online(self, jobs: list[ShadowJob], suspects: Rows) -> Online | None:
+        if not jobs:
+            return None
+        rows, before, after = self.sample.positions(suspects), [], []
+        for trained in run_jobs(self.case.engine, jobs):
+            before.append(self.outputs(trained.before).margins[rows])
+            after += [self.outputs(state).margins[rows] for state in trained.afters]
+        masks = np.array([np.isin(suspects, job.decoys) for job in jobs])
+        return Online(rows, masks, np.array(before), np.array(after))
 
-def _class_influence(
-    case: Case, references: list[ShadowJob], rng: np.random.Generator
-) -> dict[str, Estimate]:
-    forget = case.forget[np.isin(case.labels[case.forget], case.deleted_classes)]
-    fit, test = (rng.permutation(rows)[:SAMPLE] for rows in (case.shadow, case.holdout))
-    view = partial(view_class, case.engine, forget=forget, fit=fit, test=test)
-    views = [own for (own,) in run_jobs(case.engine, references, view)]
-    return measure_class_influence(view(case.before), view(case.after), views)
+    def _send(self, model: State, number: int) -> list[State]:
+        federation, seed = self.case.federation, partial(derive, self.seed, "active", number)
+        tasks = [
+            Task(model, rows, federation.recipe, seed(c)) for c, rows in federation.clients.items()
+        ]
+        return self.case.engine.train(tasks)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 
 from pydantic import Field, InstanceOf
 
@@ -41,8 +40,30 @@ class AttackResult(Result):
     auc_low: float | None
     auc_high: float | None
     tpr_at_1pct_fpr: float | None
+    tpr_at_01pct_fpr: float | None
     deg_count: float | None = None
     deg_rate: float | None = None
+
+
+class Figure(Result):
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+class Inference(Result):
+    """Where an attacker who ranks the candidates would put the true one: 1 is found out."""
+
+    rank: int
+    candidates: int
+
+
+class Exposure(Result):
+    """The chance that an unseen record would stand out as much as this forgotten one."""
+
+    row: int | None
+    residual_p: float
+    deletion_p: float | None
 
 
 class Control(Result):
@@ -51,7 +72,7 @@ class Control(Result):
 
 
 class Accuracies(Result):
-    forget: float
+    forget: float | None
     retain: float | None
     test: float | None
 
@@ -63,7 +84,6 @@ class ShadowModels(Result):
 
 class Input(Result):
     sha256: str
-    path: Path | None = Field(default=None, exclude=True)
 
 
 @dataclass(frozen=True)
@@ -83,6 +103,14 @@ class AuditResult(Result):
     checks: dict[str, Check]
     controls: dict[str, Control]
     attacks: list[AttackResult]
+    attacks_not_run: dict[str, str]
+    pair_gain: Figure | None = None
+    """The deletion attack's AUC, less that from the before model alone."""
+    retained_exposure: Figure | None = None
+    """The rise in the AUC with which the loss tells retained records from unseen ones."""
+    deleted_class: Inference | None = None
+    departed_client: Inference | None = None
+    exposed: list[Exposure] = Field(default_factory=list)
     accuracy: dict[str, Accuracies]
     records: dict[str, int]
     shadow_models: ShadowModels

@@ -1,9 +1,8 @@
 """Shadow jobs: plain values that say what to train, and the running of them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -19,103 +18,126 @@ from fuaudit.models.state import State, non_finite, size_in_bytes
 from fuaudit.seeds import derive, generator
 from fuaudit.unlearners.base import Need, Unlearner
 
-T = TypeVar("T")
 WAVE_BYTES = 256 << 20
 # Two shadows take different decoys, and a third of the records must stay unseen by both.
 DECOY_SHARE = 1 / 3
+FEWEST_DECOYS = 50
+# More pairs than this teach an attack nothing new, where more references still calibrate it.
+MOST_AFTERS = 16
 
 
 @dataclass(frozen=True)
 class ShadowJob:
-    """Train a federation, then have `unlearner`, if there is one, remove `decoys` from it."""
+    """Train a federation, then have each of `unlearners` remove `decoys` from it."""
 
     federation: Federation
     decoys: Rows
-    unlearner: Unlearner | None = None
+    unlearners: tuple[Unlearner, ...] = ()
+    records_history: bool = False
 
     @property
     def models(self) -> int:
-        return 2 if self.unlearner else 1
+        return 1 + len(self.unlearners)
 
     @property
     def keeps_history(self) -> bool:
-        return self.unlearner is not None and Need.HISTORY in self.unlearner.needs
+        return self.records_history or any(Need.HISTORY in own.needs for own in self.unlearners)
 
     @property
     def work(self) -> float:
         """Records passed through a model."""
         rows = len(self.federation.rows)
-        unlearning = self.unlearner.epochs(self.federation) if self.unlearner else 0
+        unlearning = sum(own.epochs(self.federation) for own in self.unlearners)
         return rows * self.federation.epochs + (rows - len(self.decoys)) * unlearning
+
+
+@dataclass(frozen=True)
+class Trained:
+    before: State
+    afters: list[State]
+    history: list[Round]
 
 
 def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> list[ShadowJob]:
     """Jobs for `models` shadow models. Decoys from `panel` stand in for the forget set, so no
     shadow trains on a forgotten record."""
-    count = max(2, math.ceil(models / 2)) if case.unlearners else models
-    slots, supply = (by_group(rows, case.strata[rows]) for rows in (case.forget, panel))
-    share = min(1, DECOY_SHARE * len(panel) / len(case.forget))
+    per_job = min(2, len(case.unlearners))
+    afters = min(MOST_AFTERS, models * per_job // (1 + per_job), models - 2)
+    count = models - afters
+    # A few forgotten records would give the attacks too few examples.
+    slots = np.resize(case.forget, max(len(case.forget), FEWEST_DECOYS))
+    share = min(1, DECOY_SHARE * len(panel) / len(slots))
+    supply = by_group(panel, case.strata[panel])
     jobs = []
     for index in range(count):
-        rng = generator(seed, "decoys", index // 2)
-        stand_in = _redrawn(case, generator(seed, "stand-ins", index))
-        stand_in[case.forget] = -1
-        for stratum, rows in slots.items():
+        rng, homes, decoys = generator(seed, "decoys", index // 2), [], []
+        for stratum, rows in by_group(slots, case.strata[slots]).items():
             available = rng.permutation(supply.get(stratum, panel[:0]))[index % 2 :: 2]
-            chosen = available[: math.ceil(share * len(rows))]
-            stand_in[rng.permutation(rows)[: len(chosen)]] = chosen
-        clients = {client: stand_in[rows] for client, rows in case.federation.clients.items()}
-        federation = replace(
-            case.federation,
-            clients={c: rows[rows >= 0] for c, rows in clients.items() if (rows >= 0).any()},
-            seed=derive(seed, "shadow", index),
+            decoys.append(available[: math.ceil(share * len(rows))])
+            homes.append(rng.permutation(rows)[: len(decoys[-1])])
+        turns = range(index * afters // count, (index + 1) * afters // count)
+        methods = tuple(case.unlearners[turn % len(case.unlearners)] for turn in turns)
+        chosen = np.concatenate(decoys)
+        federation = _in_place_of(
+            case, np.concatenate(homes), chosen, derive(seed, "shadow", index)
         )
-        decoys = stand_in[case.forget]
-        imitates = index < models - count
-        unlearner = case.unlearners[index % len(case.unlearners)] if imitates else None
-        jobs.append(ShadowJob(federation, decoys[decoys >= 0], unlearner))
+        jobs.append(ShadowJob(federation, chosen, methods))
     return jobs
 
 
-def _redrawn(case: Case, rng: np.random.Generator) -> Rows:
-    """For each row, the one that takes its place: stand-ins are shuffled within their class."""
-    rows = np.arange(len(case.labels))
-    for own in by_group(case.stand_ins, case.labels[case.stand_ins]).values():
-        rows[own] = rng.permutation(own)
-    return rows
+def plan_online(
+    case: Case, suspects: Rows, models: int, unlearn: bool, seed: int
+) -> list[ShadowJob]:
+    """Jobs that each train on half of `suspects`, forgotten records among them."""
+    jobs = []
+    for index in range(models // (1 + unlearn)):
+        half = generator(seed, "online", index // 2).permutation(suspects)[index % 2 :: 2]
+        homes = np.resize(case.forget, len(half))
+        federation = _in_place_of(case, homes, half, derive(seed, "online shadow", index))
+        jobs.append(ShadowJob(federation, half, (case.unlearners[0],) * unlearn))
+    return jobs
 
 
 def plan_references(case: Case, models: int, seed: int) -> list[ShadowJob]:
     """Jobs that train on the retained records alone."""
-    retained = case.federation.without(case.forget)
-    seeds = [derive(seed, "reference", index) for index in range(models)]
-    return [ShadowJob(replace(retained, seed=own), case.forget[:0]) for own in seeds]
+    none, seeds = case.forget[:0], [derive(seed, "reference", index) for index in range(models)]
+    return [ShadowJob(_in_place_of(case, none, none, own), none) for own in seeds]
 
 
-def run_jobs(
-    engine: Engine, jobs: Sequence[ShadowJob], observe: Callable[[State], T]
-) -> list[list[T]]:
-    """What `observe` makes of each job's models, before then after. The weights are dropped."""
+def _in_place_of(case: Case, homes: Rows, decoys: Rows, seed: int) -> Federation:
+    """The federation without its forget set. Each decoy joins the client of its row in `homes`."""
+    rng, redrawn = generator(seed, "stand-ins"), np.arange(len(case.labels))
+    for own in by_group(case.stand_ins, case.labels[case.stand_ins]).values():
+        redrawn[own] = rng.permutation(own)
+    clients = {c: redrawn[rows] for c, rows in case.federation.without(case.forget).clients.items()}
+    for client, rows in by_group(decoys, case.holder[homes]).items():
+        clients[client] = np.concatenate([clients.get(client, rows[:0]), rows])
+    return replace(case.federation, clients=dict(sorted(clients.items())), seed=seed)
+
+
+def run_jobs(engine: Engine, jobs: Sequence[ShadowJob]) -> Iterator[Trained]:
+    """A wave at a time, so that memory does not grow with the jobs. Nothing reaches the disk."""
+    if not jobs:
+        return
     clients = len(jobs[0].federation.clients)
     rounds = jobs[0].federation.rounds if any(job.keeps_history for job in jobs) else 0
     memory = size_in_bytes(engine.module.state_dict()) * (clients + 1) * (rounds + 3)
     width = max(1, min(WAVE_BYTES // memory, math.ceil(engine.strategy.height / clients)))
-    results = []
     for first in range(0, len(jobs), width):
-        results += engine.run([_program(engine, job, observe) for job in jobs[first:][:width]])
-    return results
+        yield from engine.run([_program(engine, job) for job in jobs[first:][:width]])
 
 
-def _program(engine: Engine, job: ShadowJob, observe: Callable[[State], T]) -> Program[list[T]]:
+def _program(engine: Engine, job: ShadowJob) -> Program[Trained]:
     federation = job.federation
     history: list[Round] = []
     start = engine.initial(federation.initial_seed)
-    models = [(yield from fedavg(federation, start, history if job.keeps_history else None))]
-    if job.unlearner:
-        unlearning = job.unlearner.program(
-            engine, federation, job.decoys, models[0], history, federation.seed
-        )
-        models.append((yield from unlearning))
-    if any(map(non_finite, models)):
+    before, afters = (
+        (yield from fedavg(federation, start, history if job.keeps_history else None)),
+        [],
+    )
+    for method in job.unlearners:
+        program = method.program(engine, federation, job.decoys, before, history, federation.seed)
+        afters.append((yield from program))
+    if any(map(non_finite, [before, *afters])):
         raise InputError("A shadow model diverged to NaN weights. Give a lower --lr.")
-    return [observe(model) for model in models]
+    return Trained(before, afters, history if job.records_history else [])

@@ -5,8 +5,7 @@ import typer
 
 from fuaudit.cli import options as o
 from fuaudit.cli.bars import showing_progress
-from fuaudit.cli.outputs import check_output, deliver
-from fuaudit.files import write_whole
+from fuaudit.cli.outputs import deliver, write_output
 
 EXAMPLE = "fuaudit attack old.pt new.pt --forget deleted.csv --shadow spare.csv --label outcome"
 
@@ -18,6 +17,13 @@ def attack(
     shadow: o.Shadow = None,
     retain: o.Retain = None,
     holdout: o.Holdout = None,
+    candidates: Annotated[
+        str | None,
+        o.option("--candidates", "FILE", "Without --forget: records to rank, in --scores."),
+    ] = None,
+    group: Annotated[
+        str | None, o.option("--group", "COLUMN", "Whose each record is, if people have several.")
+    ] = None,
     data: o.Training = None,
     label: o.Label = None,
     drop: o.Drop = None,
@@ -53,6 +59,9 @@ def attack(
     limits: Annotated[
         list[str] | None, o.option("--limit", "CHECK=VALUE", "A check's limit. Repeatable.")
     ] = None,
+    exposed: Annotated[
+        int | None, o.option("--exposed", "N", "Name the rows of the N most exposed records.")
+    ] = None,
     no_gate: Annotated[bool, typer.Option("--no-gate", help="Exit 0 on any verdict.")] = False,
     config: o.Config = None,
     scores: Annotated[
@@ -80,9 +89,7 @@ def attack(
 
     with showing_progress(quiet):
         result = attack(**arguments)
-    for output in [name for name in (json, scores) if name]:
-        check_output(Path(output), (source.path for source in result.inputs.values()))
     if scores:
-        write_whole(scores, scores_table(result).to_csv(index=False))
+        write_output(scores, scores_table(result).to_csv(index=False))
     deliver(result, json, quiet, render_audit(result))
     raise typer.Exit(result.exit_code)

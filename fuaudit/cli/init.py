@@ -25,5 +25,5 @@ def init(
     from fuaudit.report.text import printable
 
     result = init(**arguments)
-    model_is = result.architecture or "of no known kind, so name it in that file"
+    model_is = model or result.architecture or "of no known kind, so name it in that file"
     deliver(result, json, quiet, printable(f"Wrote {result.path}. The model is {model_is}."))

@@ -60,7 +60,7 @@ Forget = Annotated[
         "--forget", "FILE|REQUEST", "The deleted records. In a run: the request that made AFTER."
     ),
 ]
-Shadow = Annotated[str | None, option("--shadow", "FILE", "Records that the model never saw.")]
+Shadow = Annotated[str | None, option("--shadow", "FILE", "Records that neither model saw.")]
 Retain = Annotated[str | None, option("--retain", "FILE", "The records that were kept.")]
 Holdout = Annotated[
     str | None, option("--holdout", "FILE", "Unseen records drawn like the deleted ones.")

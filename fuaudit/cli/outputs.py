@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fuaudit.errors import InputError
+from fuaudit.errors import FILES_READ, InputError, Problems
 from fuaudit.files import write_whole
 
 if TYPE_CHECKING:
@@ -20,28 +20,35 @@ NEVER_OUTPUTS = {".safetensors", ".pt", ".pth", ".ckpt", ".npz", ".npy", ".parqu
 
 def clear_outputs(argv: Sequence[str]) -> None:
     """Remove earlier results first, so that no error, even in the options, leaves an old pass."""
+    FILES_READ.clear()
     words = [part for word in argv for part in (word.split("=", 1) if word[:2] == "--" else [word])]
     named = {at + 1: MARKS[word] for at, word in enumerate(words[:-1]) if word in MARKS}
+    problems = Problems()
     for at, marks in named.items():
-        path = Path(words[at])
+        path, others = Path(words[at]), [Path(w) for i, w in enumerate(words) if i not in (0, at)]
         if words[at] == "-":
             continue
-        others = [
-            Path(word.removeprefix("rows:")) for i, word in enumerate(words) if i not in (0, at)
-        ]
-        check_output(path, others)
-        if path.is_file():
-            with path.open("rb") as file:
-                start = file.read(4096)
-            if any(mark in start for mark in marks):
-                path.unlink()
+        with problems.noted():
+            _check_output(path, others)
+            if path.is_file():
+                with path.open("rb") as file:
+                    start = file.read(4096)
+                if any(mark in start for mark in marks):
+                    path.unlink()
+    problems.raise_any()
 
 
-def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
-    taken = path.resolve() in [other.resolve() for other in inputs if other]
-    of_a_run = path.resolve().parts[-2:] == ("private", "run.json")
+def _check_output(path: Path, inputs: Iterable[Path]) -> None:
+    place = path.resolve()
+    taken = place in {other.resolve() for other in inputs}
+    of_a_run = any(p.name == "private" and (p / "run.json").exists() for p in place.parents)
     if taken or of_a_run or path.suffix.lower() in NEVER_OUTPUTS or path.is_dir():
         raise InputError(f"{path}: a result may not take this file's place. Choose another name.")
+
+
+def write_output(path: Path, content: str) -> None:
+    _check_output(path, FILES_READ)
+    write_whole(path, content)
 
 
 def deliver(result: "Result", json: str | None, quiet: bool, *shown: "RenderableType") -> None:
@@ -50,7 +57,7 @@ def deliver(result: "Result", json: str | None, quiet: bool, *shown: "Renderable
     if json == "-":
         sys.stdout.write(result.to_json())
     elif json:
-        write_whole(Path(json), result.to_json())
+        write_output(Path(json), result.to_json())
     if not quiet:
         for part in shown:
             console(stderr=json == "-").print(part)

@@ -13,7 +13,7 @@ FORGET = (
 
 
 def unlearn(
-    method: Annotated[str, o.option("--method", "NAME", "retrain, finetune or federaser.")],
+    method: Annotated[str, o.option("--method", "NAME", "A name from `list`, such as retrain.")],
     forget: Annotated[list[str] | None, o.option("--forget", "REQUEST", FORGET)] = None,
     settings: Annotated[
         list[str] | None, o.option("--set", "NAME=VALUE", "A setting of the method; see `list`.")

@@ -64,6 +64,9 @@ def _numbers(
     if values.empty and distinct.str.len().max() > 0:
         # Only words such as "None": these may well be categories.
         return None
+    if values.str.fullmatch(r"\d{16,}").any() and values.str.isdecimal().all():
+        # Identifiers too long for a float to tell apart.
+        return None
     numbers = None if decimal_comma else _cast(values)
     if numbers is None:
         values = values.replace(_TRUTH).str.replace("\u2212", "-")

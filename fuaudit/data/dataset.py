@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from fuaudit.arrays import Array
-from fuaudit.data.cells import spelling
+from fuaudit.arrays import Array, Rows
+from fuaudit.data.cells import canonical, spelling
 from fuaudit.data.tables import column_key, find_column
 from fuaudit.errors import InputError, some
 
@@ -95,3 +95,11 @@ def _labelled(name: str, features: pd.DataFrame | Array, labels: pd.Series) -> D
             f"({missing.sum():,} such records). Label or remove them."
         )
     return Dataset(name, features, labels)
+
+
+def people_of(data: Dataset, column: str | None) -> Rows | None:
+    """A number per record for its value in `column`. A record with none stands alone."""
+    if column is None:
+        return None
+    people = pd.factorize(data.column(column).map(canonical).replace("", None))[0]
+    return np.where(people < 0, len(people) + np.arange(len(people)), people)

@@ -110,7 +110,7 @@ class Encoding(BaseModel):
         elif data.features.dtype == object:
             raise InputError(f"{data.name}: its images differ in size. Resize them to one.")
         else:
-            x = encode_array(data.features)
+            x = encode_array(data.features, flat_pixels=data.features.max() > 1)
         return Records(torch.from_numpy(x), torch.from_numpy(self.class_numbers(data)))
 
     def class_numbers(self, data: Dataset) -> Rows:
@@ -143,9 +143,9 @@ def positions(column: pd.Series, names: Sequence[str]) -> Rows:
     return np.array(found, np.int64)[codes]
 
 
-def encode_array(x: Array) -> Array:
+def encode_array(x: Array, flat_pixels: bool = False) -> Array:
     """Images become `[records, channels, height, width]`, and uint8 images lie in [0, 1]."""
-    is_bytes = x.dtype == np.uint8 and (x.ndim > 2 or x.max() > 1)
+    is_bytes = x.dtype == np.uint8 and (x.ndim > 2 or flat_pixels)
     if x.ndim == 3:
         x = x[:, None]
     elif x.ndim == 4 and x.shape[3] in (1, 3, 4) and x.shape[1] not in (1, 3):

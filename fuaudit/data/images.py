@@ -34,18 +34,19 @@ def read_image_folder(folder: Path) -> Dataset:
     if loose or not files:
         raise InputError(f"{folder}: put every image in a folder that is named after its class.")
     # Headers first, so that too many pixels are refused before any is decoded.
-    sizes, grey = [], True
+    sizes = []
     for path in files:
         with reading(path, "an image"), Image.open(path) as image:
             if image.mode in ("I", "F") or image.mode.startswith("I;"):
                 raise InputError(f"{path}: has more than 8 bits. Give the images as an .npz file.")
             sizes.append(image.size)
-            grey &= image.mode in ("1", "L", "LA")
     check_values(str(folder), len(files), sum(w * h for w, h in sizes) * 3 // len(files))
     images = np.empty(len(files), object)
     for at, path in enumerate(files):
         with reading(path, "an image"), Image.open(path) as image:
-            images[at] = np.asarray(image.convert("L" if grey else "RGB"))
+            images[at] = np.asarray(image.convert("RGB"))
+    if all((image == image[..., :1]).all() for image in images):
+        images = np.fromiter((image[..., 0] for image in images), object)
     labels = pd.Series([path.relative_to(folder).parts[0] for path in files], name="y")
     pixels: Array = np.stack(list(images)) if len(set(sizes)) == 1 else images
     return Dataset(str(folder), pixels, labels)

@@ -118,6 +118,8 @@ def _from_memory(name: str, held: Any, label: str | None) -> Dataset:
 def _collected(name: str, data: Any) -> tuple[Array, Array]:
     iterable = isinstance(data, torch.utils.data.IterableDataset)
     x, y = [], []
+    if not iterable and not (len(data) and isinstance(data[0], tuple | list)):
+        raise InputError(f"{name}: is empty, or its records are not pairs. Give (x, y) pairs.")
     # A data set that augments its records at random would not give the ones that are scored twice.
     if not iterable and not np.array_equal(_array(name, data[0][0]), _array(name, data[0][0])):
         raise InputError(f"{name}: gives another record on each read. Switch its augmentation off.")

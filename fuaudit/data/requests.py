@@ -1,7 +1,7 @@
 """Deletion requests: from `--forget` to the rows that it names."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -17,6 +17,7 @@ from fuaudit.errors import InputError, reading, some
 from fuaudit.seeds import generator
 
 KINDS = "client|class|random|rows|where"
+_FILE = re.compile(rf"(rows:|\s+in\s+)([^=!<>'\"]+?)(?=\s+(?:and|or)\s|,\s*(?:{KINDS}):|$)")
 FORMS = "client:3, class:7, random:0.05, rows:FILE or where:CONDITION"
 
 
@@ -42,6 +43,10 @@ class Request:
 
 def is_request(text: object) -> bool:
     return isinstance(text, str) and bool(re.match(f"({KINDS}):", text, re.IGNORECASE))
+
+
+def with_files_moved(term: str, move: Callable[[str], str]) -> str:
+    return _FILE.sub(lambda found: found[1] + move(found[2]), term)
 
 
 def scopes_of(rows: Rows, split: Split, labels: Rows) -> set[Scope]:

@@ -70,6 +70,7 @@ def tidy(
 
 def _stripped(column: pd.Series) -> pd.Series:
     column = column.reset_index(drop=True)
-    if pd.api.types.is_numeric_dtype(column):
+    is_long_id = pd.api.types.is_integer_dtype(column) and (column >= 10**15).any()
+    if pd.api.types.is_numeric_dtype(column) and not is_long_id:
         return column.astype("float64")
     return column.astype("str").fillna("").str.strip()

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,12 @@ def load_safely(path: Path) -> Any:
     """A PyTorch file, through the loader that builds nothing but tensors and plain values."""
     with reading(path, "a PyTorch file"):
         check_archive(path)
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+                    raise InputError(
+                        f"{path}: is TorchScript, which is code. Save its state_dict()."
+                    )
         try:
             return torch.load(path, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:

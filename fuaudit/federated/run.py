@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import Encoding
 from fuaudit.data.partitions import Split
-from fuaudit.data.readers import read_data
+from fuaudit.data.readers import is_name, read_data
 from fuaudit.data.tensors import save_tensors
 from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Recipe
@@ -154,6 +154,8 @@ def open_run(folder: Path, settings: Settings, device: torch.device) -> Run:
     if names_code(model) and not same_code(model, settings.model.name):
         raise InputError(f"{folder}: this run's model is your own code. Name it: --model '{model}'")
     source = settings.data.given().get("source", stored.data.source)
+    if not is_name(source) and not Path(source).exists():
+        raise InputError(f"{source}: the run's data is not there. Say where it is, with --data.")
     data = read_data(source, manifest.data.label)
     if data.sha256 != manifest.data_sha256:
         raise InputError(

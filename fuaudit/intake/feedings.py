@@ -31,6 +31,7 @@ from fuaudit.usercode import running
 
 IMAGENET = "0.485,0.456,0.406,0.229,0.224,0.225"
 FITTED = ("standard", "min-max")
+FITTED_VALUES = 1 << 24
 Transform = Callable[[Any], Any]
 
 
@@ -51,10 +52,13 @@ def feedings(sets: Sets, options: DataOptions) -> list[Feeding]:
         raise InputError(
             f"{sets.data.name}: the images differ in size. Resize them by --transform."
         )
-    scaling = _scaling(normalize, lambda: encode_array(features[_fitted_on(sets)[:5000]]))
+    _scaling(normalize, lambda: encode_array(features[:2]))  # Refuses a bad one at once.
+    fitted_on = _thinned(_fitted_on(sets), FITTED_VALUES // features[0].size)
     return [
-        Feeding(description, partial(_encode_array, features, factor, scaling, arrange))
-        for description, factor, arrange in _arrangements(features)
+        Feeding(
+            description, partial(_encode_array, features, pixels, normalize, fitted_on, arrange)
+        )
+        for description, pixels, arrange in _arrangements(features)
     ]
 
 
@@ -72,6 +76,10 @@ def other_normalisations(sets: Sets) -> list[str]:
 def _fitted_on(sets: Sets) -> Rows:
     """Scalers are usually fitted on the training records. Failing those, all records serve."""
     return sets.seen if len(sets.rows["retain"]) else np.arange(len(sets.data))
+
+
+def _thinned(rows: Rows, most: int) -> Rows:
+    return rows[:: -(-len(rows) // max(most, 100))]
 
 
 def _scaling(normalize: str | None, sample: Callable[[], Array]) -> tuple[Array, Array]:
@@ -111,29 +119,34 @@ def _scaled(x: Array, scaling: tuple[Array, Array]) -> Array:
     return x
 
 
-def _arrangements(features: Array) -> Iterator[tuple[str, int, Callable[[Tensor], Tensor]]]:
-    yield "", 1, lambda x: x
+def _arrangements(features: Array) -> Iterator[tuple[str, bool, Callable[[Tensor], Tensor]]]:
+    """With whether rows of bytes are pixels."""
+    yield "", False, lambda x: x
     if features.ndim > 2:
-        yield "flattened", 1, lambda x: x.flatten(1)
-        yield "without a channel axis", 1, lambda x: x.squeeze(1)
-        yield "with the channels last", 1, lambda x: x.movedim(1, -1)
-        yield "flattened with the channels last", 1, lambda x: x.movedim(1, -1).flatten(1)
+        yield "flattened", False, lambda x: x.flatten(1)
+        yield "without a channel axis", False, lambda x: x.squeeze(1)
+        yield "with the channels last", False, lambda x: x.movedim(1, -1)
+        yield "flattened with the channels last", False, lambda x: x.movedim(1, -1).flatten(1)
+        if features.ndim == 3:
+            yield "with grey in three channels", False, lambda x: x.expand(-1, 3, -1, -1)
         return
-    if features.dtype == np.uint8 and features.max() > 1:
-        yield "as whole numbers, not as pixels", 255, lambda x: x
-    side = isqrt(features.shape[1])
+    side, are_bytes = isqrt(features.shape[1]), features.dtype == np.uint8
+    if are_bytes:
+        yield "as pixels, divided by 255", True, lambda x: x
     if side**2 == features.shape[1]:
-        yield "as square images", 1, lambda x: x.view(-1, 1, side, side)
+        yield "as square images", are_bytes, lambda x: x.view(-1, 1, side, side)
 
 
 def _encode_array(
     features: Array,
-    factor: int,
-    scaling: tuple[Array, Array],
+    flat_pixels: bool,
+    normalize: str | None,
+    fitted_on: Rows,
     arrange: Callable[[Tensor], Tensor],
     rows: Rows,
 ) -> Tensor:
-    x = _scaled(encode_array(features[rows]) * np.float32(factor), scaling)
+    scaling = _scaling(normalize, lambda: encode_array(features[fitted_on], flat_pixels))
+    x = _scaled(encode_array(features[rows], flat_pixels), scaling)
     return arrange(torch.from_numpy(x)).contiguous()
 
 
@@ -168,9 +181,16 @@ def _of_table(sets: Sets, table: pd.DataFrame, options: DataOptions) -> Iterator
         if options.columns:
             layouts = iter([("as --columns lists", listed_layout(rescaled, Path(options.columns)))])
         for description, layout in layouts:
-            yield Feeding(
-                description + scaled, partial(_encode_table, sets.data.name, table, layout)
-            )
+            encode = partial(_encode_table, sets.data.name, table, layout)
+            yield (feeding := Feeding(description + scaled, encode))
+            if description and not scaled and (guess or normalize == "standard"):
+                encode = partial(_standardised, feeding, _thinned(rows, 20_000))
+                yield Feeding(f"{description}, numbers and categories all standardised", encode)
+
+
+def _standardised(feeding: Feeding, fitted_on: Rows, rows: Rows) -> Tensor:
+    scaling = _scaling("standard", feeding.encode(fitted_on).numpy)
+    return torch.from_numpy(_scaled(feeding.encode(rows).numpy(), scaling))
 
 
 def _encode_table(source: str, table: pd.DataFrame, layout: list[Column], rows: Rows) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 
 from fuaudit.audit.case import Case
 from fuaudit.audit.matching import draw_alike
+from fuaudit.data.dataset import people_of
 from fuaudit.data.encoding import positions
 from fuaudit.data.records import Records
 from fuaudit.engine.engine import Engine
@@ -74,17 +75,20 @@ def foreign_case(
     sample = rng.permutation(forget)[:TRIAL_RECORDS]
     rows = np.concatenate([sample, draw_alike(sets.unseen, sample, labels, TRIAL_RECORDS, rng)])
     old, new = engine.logits(before, rows), engine.logits(after, rows)
-    if len(rows) > len(sample) and np.isfinite([old, new]).all():
+    if sets.suspects_are == "forget" and len(rows) > len(sample) and np.isfinite([old, new]).all():
         names = (pair.before.name, pair.after.name)
         own = [margins(logits, labels[rows]) for logits in (old, new)]
         problems.add(prechecks.swapped(own[0], own[1], len(sample), names))
     problems.raise_any()
 
-    shares = share_out(sets, seed)
+    people = people_of(sets.data, settings.data.group)
+    shares = share_out(sets, people, seed)
     if not len(sets.rows["retain"]):
         notes.append("Shadow data stands in for the retained records; --retain would be sharper.")
         classes = np.unique(labels[forget])
-        if prechecks.is_whole_class(old, new, labels[rows], classes):
+        if sets.suspects_are == "forget" and prechecks.is_whole_class(
+            old, new, labels[rows], classes
+        ):
             kept = ~np.isin(labels[shares.stand_ins], classes)
             shares = replace(shares, stand_ins=shares.stand_ins[kept])
             notes.append(
@@ -112,6 +116,8 @@ def foreign_case(
         unlearners=unlearners,
         row_in_file=sets.row_in_file,
         exact_references=recipe_given and len(sets.rows["retain"]) > 0,
+        people=people,
+        suspects_are=sets.suspects_are,
         assumptions=[_described(trial), plan, *notes],
     )
 
@@ -140,7 +146,7 @@ def _settle(
             (other, option)
             for option in other_normalisations(sets)
             for way in feedings(sets, data.under({"normalize": option}))
-            if way.description == layout
+            if way.description == layout or (way.description == trial.feeding.description)
             for other in trials.run(trial.candidate, [way])
         ]
         if others:
@@ -165,7 +171,7 @@ def _settle(
         )
         problems.add(
             f"{pair.before.name}: the data does not settle how to run it ({options}). Say which, "
-            "with --activation, --model or --transform."
+            "with --activation, --model, --normalize or --transform."
         )
     names = (own.architecture.name for own in equals if own.candidate is not trial.candidate)
     return trial, list(dict.fromkeys(name.partition(" with ")[2] for name in names))

@@ -51,7 +51,7 @@ def listed_layout(columns: list[Column], path: Path) -> list[Column]:
     with reading(path, "a list of the model's inputs"):
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     numbers = {column_key(c.name): c for c in columns if isinstance(c, Numbers)}
-    categorical = sorted((c.name for c in columns if isinstance(c, Categories)), key=len)[::-1]
+    categorical = sorted((column.name for column in columns), key=len, reverse=True)
     layout: list[Column] = []
     for line in filter(None, map(str.strip, lines)):
         name = re.sub(r"^[a-z]+__", "", line)

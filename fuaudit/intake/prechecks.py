@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.special import log_softmax
 
-from fuaudit.arrays import Array, Floats, Rows
+from fuaudit.arrays import Floats, Rows
 from fuaudit.audit.intervals import auc
 from fuaudit.data.records import Records
 from fuaudit.errors import Problems
@@ -94,17 +93,9 @@ def swapped(before: Floats, after: Floats, forgotten: int, names: tuple[str, str
     return None
 
 
-def fingerprints(records: Records) -> Array:
-    """Equal for equal records. Integer arithmetic wraps, so the order of the sum is no matter."""
-    words = records.x.flatten(1).add(0).view(torch.int32)
-    keys = torch.randint(1 << 62, (words.shape[1],), generator=torch.Generator().manual_seed(0))
-    chunks = words.split(max(1, (1 << 22) // words.shape[1]))
-    return (torch.cat([(chunk * keys).sum(1) for chunk in chunks]) + records.y).numpy()
-
-
 def without_shared(sets: Sets, records: Records, problems: Problems) -> tuple[Sets, list[str]]:
     """Refuses sets that plainly overlap, and sets aside the odd copy that chance explains."""
-    prints, rows, notes = fingerprints(records), dict(sets.rows), []
+    prints, rows, notes = records.fingerprints, dict(sets.rows), []
     for role, other in _pairs(sets):
         own, theirs = pd.Series(prints[rows[role]]), pd.Series(prints[rows[other]])
         shared = own.isin(theirs)
@@ -118,9 +109,7 @@ def without_shared(sets: Sets, records: Records, problems: Problems) -> tuple[Se
                 f"{files}: share {shared.sum():,} records, and the {role} and {other} sets must "
                 f"not overlap. Remove them from the {other if role == 'forget' else role} set."
             )
-        elif other == "retain" and role == "forget":
-            notes.append(f"{shared.sum():,} forgotten records have exact copies that are retained.")
-        elif natural < MOST_SHARED:
+        elif natural < MOST_SHARED and (role, other) != ("forget", "retain"):
             loser, keep = (other, ~theirs.isin(own)) if role == "forget" else (role, ~shared)
             rows[loser] = rows[loser][keep.to_numpy()]
             notes.append(f"{np.sum(~keep):,} records shared by {files} left the {loser} set.")
@@ -129,6 +118,8 @@ def without_shared(sets: Sets, records: Records, problems: Problems) -> tuple[Se
 
 def _pairs(sets: Sets) -> Iterator[tuple[str, str]]:
     pairs = [("forget", other) for other in ("shadow", "holdout", "retain")]
+    if sets.suspects_are != "forget":
+        pairs.pop()
     pairs += [("shadow", "retain"), ("holdout", "retain"), ("holdout", "shadow")]
     return (pair for pair in pairs if all(len(sets.rows[role]) for role in pair))
 

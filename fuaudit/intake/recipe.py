@@ -52,11 +52,15 @@ class Likeness:
     unseen: Rows
     seen_margins: Floats
     unseen_margins: Floats
+    trust: float
+    """How much the seen records count: little where they are few."""
 
     @classmethod
     def of(cls, engine: Engine, before: State, seen: Rows, unseen: Rows) -> "Likeness":
-        seen, unseen = seen[:SAMPLE], unseen[:SAMPLE]
-        return cls(engine, seen, unseen, *(_margins(engine, before, r) for r in (seen, unseen)))
+        trust = len(seen[:SAMPLE]) / (len(seen[:SAMPLE]) + 50)
+        seen, unseen = (seen if len(seen) else unseen)[:SAMPLE], unseen[:SAMPLE]
+        seen_margins, unseen_margins = (_margins(engine, before, rows) for rows in (seen, unseen))
+        return cls(engine, seen, unseen, seen_margins, unseen_margins, trust)
 
     def compare(self, model: State, own: Rows) -> tuple[float, bool]:
         """A distance, and whether the model fits its `own` records as tightly as the before one."""
@@ -67,9 +71,8 @@ class Likeness:
             np.arcsinh(np.quantile(ours, QUANTILES)) - np.arcsinh(np.quantile(theirs, QUANTILES))
             for ours, theirs in ((seen, self.seen_margins), (unseen, self.unseen_margins))
         )
-        trust = len(self.seen) / (len(self.seen) + 50)
         unlike = 1 - np.corrcoef(unseen, self.unseen_margins)[0, 1]
-        distance = trust * np.abs(seen_gap).mean() + np.abs(unseen_gap).mean() + unlike
+        distance = self.trust * np.abs(seen_gap).mean() + np.abs(unseen_gap).mean() + unlike
         return float(distance), bool(seen_gap.mean() > 0)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -24,10 +24,12 @@ class Sets:
     row_in_file: Rows
     kind: Rows
     """As in `Request.kind`."""
+    suspects_are: Literal["forget", "candidate", "placeholder"] = "forget"
 
     @property
     def seen(self) -> Rows:
-        return np.concatenate([self.rows["forget"], self.rows["retain"]])
+        known = self.rows["forget"][: None if self.suspects_are == "forget" else 0]
+        return np.concatenate([known, self.rows["retain"]])
 
     @property
     def unseen(self) -> Rows:
@@ -49,6 +51,9 @@ def join(parts: Mapping[str, Dataset], drop: Sequence[str]) -> Sets:
             aligned.append(_like(shadow, part, drop))
     problems.raise_any()
     features: pd.DataFrame | Array
+    if {getattr(own, "shape", ())[3:] for own in aligned} == {(), (3,)}:
+        # A folder may by chance hold only grey images.
+        aligned = [own[..., None].repeat(3, 3) if own.ndim == 3 else own for own in aligned]
     if isinstance(shadow.features, pd.DataFrame):
         features = pd.concat(aligned, ignore_index=True)
     elif any(array.dtype == object or array.shape[1:] != aligned[0].shape[1:] for array in aligned):

@@ -18,6 +18,7 @@ from fuaudit.federated.fedavg import Federation
 from fuaudit.intake.recipe import USUAL_EPOCHS, Likeness, fit_recipe, recipes, seconds_per_record
 from fuaudit.intake.sets import Sets
 from fuaudit.models.architecture import Architecture
+from fuaudit.models.outputs import TwoClasses
 from fuaudit.models.state import State
 from fuaudit.seeds import generator
 from fuaudit.settings import TrainingOptions
@@ -35,8 +36,13 @@ class Shares:
     """Records that shadows train on in place of the retained ones, where those are not given."""
 
 
-def share_out(sets: Sets, seed: int) -> Shares:
-    pool = generator(seed, "shares").permutation(sets.rows["shadow"])
+def share_out(sets: Sets, people: Rows | None, seed: int) -> Shares:
+    rng = generator(seed, "shares")
+    pool = rng.permutation(sets.rows["shadow"])
+    if people is not None:
+        # A person's records stay together, and none of a forgotten person's count as unseen.
+        pool = pool[~np.isin(people[pool], people[sets.rows["forget"]])]
+        pool = pool[np.argsort(rng.permutation(people.max() + 1)[people[pool]], kind="stable")]
     known = len(sets.rows["retain"]) > 0
     holdout = sets.rows["holdout"]
     if not len(holdout):
@@ -56,9 +62,11 @@ def own_trainer(function: Callable[..., Any], architecture: Architecture) -> Tra
     def train(x: Tensor, y: Tensor, start: State, seed: int) -> State:
         module = architecture.seeded(0).to(x.device).train()
         module.load_state_dict(start)
+        has_one_logit = isinstance(module, nn.Sequential) and isinstance(module[-1], TwoClasses)
+        own = module[:-1] if isinstance(module, nn.Sequential) and has_one_logit else module
         with running("--trainer", "It is called as trainer(model, x, y)."):
-            returned = function(module, x, y, **({"seed": seed % 2**32} if takes_seed else {}))
-            if isinstance(returned, nn.Module) and returned is not module:
+            returned = function(own, x, y, **({"seed": seed % 2**32} if takes_seed else {}))
+            if isinstance(returned, nn.Module) and returned is not own:
                 module.load_state_dict(returned.state_dict())
         return {name: tensor.detach() for name, tensor in module.state_dict().items()}
 
@@ -103,9 +111,11 @@ def plan_training(
     length = "rounds" if federated else "epochs"
     ladder = None if trainer or length in given else length
     shrink = not len(sets.rows["retain"]) and not options.train_size
+    if not shadows:
+        candidates, ladder, shrink = candidates[:1], None, False
     is_fitted = bool(ladder or shrink or len(candidates) > 1)
     epochs = USUAL_EPOCHS if ladder or trainer else base.rounds * candidates[0].epochs
-    work = len(retained) * epochs * (0.6 * shadows + is_fitted * (len(candidates) + 1))
+    work = len(retained) * epochs * (0.5 * shadows + is_fitted * (len(candidates) + 1))
     seconds = work * seconds_per_record(engine, retained, candidates[0])
     guess = f", if training took {epochs} {length}" if ladder or trainer else ""
     progress.note(
@@ -119,7 +129,7 @@ def plan_training(
     for client, rows in by_group(forget, homes).items():
         everyone[client] = np.concatenate([everyone.get(client, rows[:0]), rows])
     federation = replace(fitted, clients=everyone)
-    return federation, _described(federation, is_fitted)
+    return federation, _described(federation, is_fitted) if shadows else "No shadows were trained."
 
 
 def _duration(seconds: float) -> str:

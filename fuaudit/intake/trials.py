@@ -28,8 +28,8 @@ SLIGHT = 0.01
 SAME_FUNCTION = 0.97
 BATCH = 250
 WRONG_SHAPE = (
-    "Check the columns, --label and --drop. If training knew a category that these files lack, "
-    "list the model's inputs with --columns FILE."
+    "Check the records' width, --label and --drop, or give your --model. If training knew a "
+    "category that these files lack, list the model's inputs with --columns FILE."
 )
 
 
@@ -67,7 +67,7 @@ class Trials:
     ) -> None:
         self.sets, self.classes, self.device = sets, classes, device
         self.rows = np.concatenate([seen, unseen])
-        self.parts = (slice(len(seen)), slice(len(seen), None))
+        self.parts = [slice(len(seen))] * bool(len(seen)) + [slice(len(seen), None)]
         self.failures: list[InputError] = []
         self.inputs: dict[Feeding, Tensor] = {}
 

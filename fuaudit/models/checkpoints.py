@@ -18,7 +18,7 @@ from fuaudit.files import PathLike, sha256
 from fuaudit.models.naming import find_weights, unwrapped
 from fuaudit.models.state import State, non_finite
 
-Weights = PathLike | nn.Module | Mapping[str, Tensor]
+Weights = PathLike | nn.Module | Mapping[str, Tensor] | list[Any] | tuple[Any, ...]
 PYTORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".tar")
 
 
@@ -29,7 +29,6 @@ class Checkpoint:
     tensors: State
     """Under their names without wrappers' prefixes, or under `arr_0`, `arr_1`, ... in order."""
     sha256: str
-    path: Path | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -52,7 +51,7 @@ class Checkpoint:
 def read_checkpoint(source: Weights, key: str | None = None, name: str = "model") -> Checkpoint:
     """`key` says where in the file the weights lie. `name` is for weights that have no file."""
     path = None
-    if isinstance(source, nn.Module | Mapping):
+    if isinstance(source, nn.Module | Mapping | list | tuple):
         stored: Any = source.state_dict() if isinstance(source, nn.Module) else source
         form, digest = "in memory", None
     else:
@@ -66,7 +65,7 @@ def read_checkpoint(source: Weights, key: str | None = None, name: str = "model"
         raise InputError(f"{name}: {some(odd, 3)} are not dense tensors. Save plain float weights.")
     tensors = {key: tensor.detach().cpu() for key, tensor in unwrapped(name, tensors).items()}
     digest = digest or hashlib.sha256(serialise(tensors)).hexdigest()
-    return Checkpoint(name, form, tensors, digest, path, notes)
+    return Checkpoint(name, form, tensors, digest, notes)
 
 
 def _main_file(path: Path) -> Path:

@@ -8,11 +8,11 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice, product
+from itertools import combinations, islice, product
 
 from torch import nn
 
-from fuaudit.errors import InputError, pick
+from fuaudit.errors import InputError, pick, some
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.builtin import Activation, TextClassifier, convolutional
 from fuaudit.models.checkpoints import Checkpoint
@@ -116,8 +116,13 @@ def _cnn(
     sizes = [dense[0].shape[1], dense[0].shape[0], dense[1].shape[0]]
     widths = ",".join(map(str, [*depths[1:], sizes[1]]))
     return [
-        Architecture(f"cnn:{widths} with {name}", partial(convolutional, depths, sizes, activation))
+        Architecture(
+            f"cnn:{widths} with {name} and {way}",
+            partial(convolutional, depths, sizes, activation, way),
+        )
+        for way in ("max-pooling", "strides", "average pooling")
         for name, activation in activations.items()
+        if way == "max-pooling" or name == next(iter(activations))
     ]
 
 
@@ -130,7 +135,7 @@ def _mlps(
         return
     for norm in norms:
         is_layer_norm = re.search(r"(?<![a-z])ln|layer_?norm", norm.name, re.IGNORECASE)
-        if set(norm.tensors) - {*_BATCH_NORM, COUNTER}:
+        if set(norm.tensors) - {*_BATCH_NORM, COUNTER} or len(norm.tensors) < 2:
             return
         if "running_mean" not in norm.tensors and not is_layer_norm:
             raise InputError(
@@ -144,11 +149,15 @@ def _mlps(
     if len(dense) == 1:
         activations = {"": nn.Identity}
     places = [True, False] if norms else [True]
-    for (name, activation), order, norm_first in product(activations.items(), orders, places):
-        if architecture := _chain(order, norms, activation, norm_first):
-            detail = f" with {name}" * bool(name) + " before its norms" * (not norm_first)
-            detail += f", in the order {' '.join(d.name for d in order)}" * (len(orders) > 1)
-            yield replace(architecture, name=architecture.name + detail)
+    plans = [
+        (order, own) for order in orders for own in islice(_norm_places(order, norms), MOST_ORDERS)
+    ]
+    for (name, activation), (order, own), norm_first in product(activations.items(), plans, places):
+        architecture = _chain(order, dict(zip(own, norms, strict=True)), activation, norm_first)
+        detail = f" with {name}" * bool(name) + " before its norms" * (not norm_first)
+        detail += f", in the order {' '.join(d.name for d in order)}" * (len(orders) > 1)
+        detail += f", normalised after layer {some(own)}" * (len(plans) > len(orders))
+        yield replace(architecture, name=architecture.name + detail)
 
 
 def _orders(chain: list[_Layer], rest: Sequence[_Layer]) -> Iterator[list[_Layer]]:
@@ -161,18 +170,23 @@ def _orders(chain: list[_Layer], rest: Sequence[_Layer]) -> Iterator[list[_Layer
             yield from _orders([*chain, layer], [other for other in rest if other is not layer])
 
 
+def _norm_places(dense: Sequence[_Layer], norms: Sequence[_Layer]) -> Iterator[tuple[int, ...]]:
+    """Which layer each norm follows, where 0 is the input. Equal widths leave a choice."""
+    widths = [layer.shape[1] for layer in dense]
+    fitting = [at for at, width in enumerate(widths) if any(n.shape[0] == width for n in norms)]
+    for places in islice(combinations(fitting[::-1], len(norms)), 10_000):
+        if all(widths[at] == norm.shape[0] for at, norm in zip(places[::-1], norms, strict=True)):
+            yield places[::-1]
+
+
 def _chain(
-    dense: Sequence[_Layer], norms: Sequence[_Layer], activation: Activation, norm_first: bool
-) -> Architecture | None:
-    waiting, steps = list(norms), list[_Layer | Activation]()
-    if waiting and waiting[0].shape[0] == dense[0].shape[1] != dense[0].shape[0]:
-        steps.append(waiting.pop(0))
-    for layer in dense[:-1]:
-        norm = [waiting.pop(0)] if waiting and waiting[0].shape[0] == layer.shape[0] else []
+    dense: Sequence[_Layer], norms: Mapping[int, _Layer], activation: Activation, norm_first: bool
+) -> Architecture:
+    steps: list[_Layer | Activation] = [norms[0]] if 0 in norms else []
+    for at, layer in enumerate(dense[:-1], 1):
+        norm = [norms[at]] if at in norms else []
         steps += [layer, *norm, activation] if norm_first else [layer, activation, *norm]
     steps += [dense[-1], TwoClasses] if dense[-1].shape[0] == 1 else [dense[-1]]
-    if waiting:
-        return None
 
     def own_name(at: int, step: _Layer | Activation) -> str:
         return step.name.replace(".", "_") or "fc" if isinstance(step, _Layer) else f"step-{at}"

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
+import torch
+from numpy import ndarray
 from torch import Tensor
 
 from fuaudit.errors import InputError, some
@@ -15,6 +17,7 @@ _ANYWHERE = re.compile(r"(?<![^.])(?:_orig_mod|_module|_fsdp_wrapped_module)\.")
 _OUTERMOST = ("module.", "model.")
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])", re.IGNORECASE)
 _TRAINING_STATE = re.compile(r"optim|sched|scaler|rng|random|callback|loops", re.IGNORECASE)
+_LOSS = re.compile(r"(criterion|loss\w*)\.(pos_)?weight")
 DEEPEST = 4
 
 
@@ -25,8 +28,8 @@ def natural(name: str) -> list[tuple[int, str]]:
 
 def find_weights(source: str, stored: Any, key: str | None) -> tuple[State, list[str]]:
     """The model's tensors, and a note of any choice that was made."""
-    if isinstance(stored, list | tuple) and all(isinstance(item, Tensor) for item in stored):
-        stored = {f"arr_{index}": tensor for index, tensor in enumerate(stored)}
+    if isinstance(stored, list | tuple) and all(isinstance(t, Tensor | ndarray) for t in stored):
+        stored = {f"arr_{index}": torch.as_tensor(tensor) for index, tensor in enumerate(stored)}
     places = dict(_places(stored, "", DEEPEST))
     if not places:
         raise InputError(f"{source}: holds no weights. Save the model's state_dict().")
@@ -48,10 +51,12 @@ def find_weights(source: str, stored: Any, key: str | None) -> tuple[State, list
     if averaged := [group for group in groups if _AVERAGED.search(group) and len(groups) > 1]:
         tensors = {k: t for k, t in tensors.items() if k.partition(".")[0] not in averaged}
     others += averaged
+    # Lightning also stores a loss's class weights, which are no part of the model.
+    tensors = {k: t for k, t in tensors.items() if not _LOSS.fullmatch(k)}
     if key and others:
         raise InputError(f"{source}: has no {key!r}, but {some(usual + others)}. Name one of them.")
     if not others:
-        return tensors, []
+        return tensors, [f"{source} has no {key!r}, so its only weights were read."] * bool(key)
     return tensors, [f"{source} also holds {some(others)}: --weights-key would audit that."]
 
 

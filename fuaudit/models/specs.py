@@ -1,6 +1,7 @@
 """From `--model` to an architecture."""
 
 import copy
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -41,10 +42,16 @@ def for_checkpoint(
         return [named]
     if spec and kind not in MODELS:
         builtin(spec, (), 0)  # Raises, with the names that exist.
-    if found := [a for a in infer(checkpoint, activation) if a.name.startswith(kind)]:
+    found = [own for own in infer(checkpoint, activation) if own.name.startswith(kind)]
+    widths = re.escape(name).replace(",", "[-,]")
+    if found := [
+        own
+        for own in found
+        if re.search(rf"( \d+-{widths}-\d+|:{widths})( |$)", own.name) or not name
+    ]:
         return found
     raise InputError(
-        f"{checkpoint.name}: is not {f'a whole {kind}' if kind else 'a known architecture'}, or a "
+        f"{checkpoint.name}: is not {f'a whole {spec}' if spec else 'a known architecture'}, or a "
         "tensor is missing. Name your class with --model file.py:Name, or use timm:NAME."
     )
 
@@ -75,15 +82,16 @@ def _built_by(name: str, factory: Callable[[], nn.Module] | nn.Module) -> Archit
 
 @torch.no_grad()
 def _untrained_copy(trained: nn.Module) -> nn.Module:
-    """Shadows must inherit nothing that the model learnt. Frozen layers learnt nothing."""
+    """Shadows must inherit nothing that the model learnt, even from layers that are frozen now."""
+    if isinstance(trained, torch.jit.ScriptModule):
+        raise InputError(
+            "A scripted module cannot be trained afresh. Give the plain one as model=."
+        )
     module = copy.deepcopy(getattr(trained, "_orig_mod", trained)).float().cpu()
     for layer in reversed(list(module.modules())):
-        own = list(layer.parameters(recurse=False))
-        if own and not any(parameter.requires_grad for parameter in own):
-            continue
-        for parameter in own:
+        for parameter in layer.parameters(recurse=False):
             # For the parameters that no method resets: noise of the same size.
             parameter.normal_(float(parameter.mean()), float(parameter.std(correction=0)))
         for method in ("reset_parameters", "_reset_parameters"):
             getattr(layer, method, lambda: None)()
-    return module
+    return module.requires_grad_()

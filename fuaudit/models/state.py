@@ -37,3 +37,12 @@ def size_in_bytes(state: State) -> int:
 
 def non_finite(state: State) -> list[str]:
     return [name for name, tensor in state.items() if not tensor.isfinite().all()]
+
+
+def relative_distance(origin: State, other: State) -> float:
+    """Over the weight matrices: running statistics can be of any size."""
+    names = [name for name, tensor in origin.items() if tensor.ndim > 1]
+    change = sum(float((other[name] - origin[name]).float().square().sum()) for name in names)
+    return float(
+        (change / sum(float(origin[name].float().square().sum()) for name in names)) ** 0.5
+    )

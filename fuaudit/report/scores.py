@@ -10,4 +10,7 @@ def scores_table(result: AuditResult) -> pd.DataFrame:
         pd.DataFrame({"set": name, "row": s.rows, "residual": s.residual, "deletion": s.deletion})
         for name, s in result.scores.items()
     ]
-    return pd.concat(parts).sort_values(["set", "row"], ignore_index=True)
+    table = pd.concat(parts).sort_values(["set", "row"], ignore_index=True)
+    if "candidate" in result.scores:
+        table = table.sort_values(["set", "deletion", "residual"], ascending=[True, False, False])
+    return table

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from fuaudit.audit.checks import CHECKS
 from fuaudit.audit.result import AuditResult, Check, Verdict
+from fuaudit.errors import some
 from fuaudit.report.text import printable
 
 STYLES = {
@@ -37,6 +38,7 @@ def render_audit(result: AuditResult) -> Group:
     return Group(
         table,
         "",
+        Group(bullets(found), "") if (found := _findings(result)) else Group(),
         Text(" ".join(map(printable, [basis, *skipped, *result.assumptions])), "dim"),
         "",
         Text.assemble(headline, result.summary),
@@ -44,6 +46,32 @@ def render_audit(result: AuditResult) -> Group:
         Text("What to do next", "bold"),
         bullets(result.next_steps),
     )
+
+
+def _findings(result: AuditResult) -> list[str]:
+    lines = []
+    if (gain := result.pair_gain) and gain.value is not None:
+        lines.append(f"The pair's AUC is {gain.value:+z.2f} over that of the before model alone.")
+    if (rise := result.retained_exposure) and (rise.low or 0) > 0:
+        lines.append(f"Retained records became more exposed, by {rise.value:.2f} in AUC.")
+    for what, guess in (
+        ("client that left", result.departed_client),
+        ("deleted class", result.deleted_class),
+    ):
+        if guess:
+            lines.append(f"With both models, the {what} ranks {guess.rank} of {guess.candidates}.")
+    named = [own for own in result.exposed if own.row is not None]
+    for own in named or result.exposed[:1]:
+        who = "The most exposed record" if own.row is None else f"Row {own.row}"
+        both = "" if own.deletion_p is None else f", {own.deletion_p:.2g} with both"
+        lines.append(f"{who} has p = {own.residual_p:.2g} in the after model{both}.")
+    if ranked := result.scores.get("candidate"):
+        scores = ranked.residual if ranked.deletion is None else ranked.deletion
+        lines.append(
+            f"Candidates likeliest to have been deleted: rows "
+            f"{some(ranked.rows[(-scores).argsort()], 10)}."
+        )
+    return lines
 
 
 def bullets(items: list[str]) -> Table:

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 from fuaudit.errors import pick
+from fuaudit.unlearners.ascent import Ascent
 from fuaudit.unlearners.base import Unlearner
 from fuaudit.unlearners.federaser import FedEraser
 from fuaudit.unlearners.finetune import Finetune
 from fuaudit.unlearners.retrain import Retrain
 
-_METHODS: list[type[Unlearner]] = [Retrain, Finetune, FedEraser]
+_METHODS: list[type[Unlearner]] = [Retrain, Finetune, FedEraser, Ascent]
 UNLEARNERS = {method.name: method for method in _METHODS}
 
 
@@ -17,5 +18,5 @@ def create_unlearner(name: str, settings: Mapping[str, object] | None = None) ->
 
 
 def mixed_unlearners() -> list[Unlearner]:
-    """What shadow pairs imitate when the method is not known."""
-    return [Retrain(), Finetune()]
+    """What shadow pairs imitate when the method is not known, besides retraining from scratch."""
+    return [Ascent(), Retrain(same_start=True), Ascent(heal_rounds=2), Finetune()]

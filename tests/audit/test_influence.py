@@ -17,7 +17,9 @@ def measure(seed, after_holds, before_holds=1.0, disguise=lambda margins, labels
 
     references = np.stack([model(0) for _ in range(6)])
     after = disguise(model(after_holds), labels)
-    return measure_influence(model(before_holds), after, references, labels, FORGOTTEN, rng)
+    return measure_influence(
+        model(before_holds), after, references, labels, np.arange(RECORDS), FORGOTTEN
+    )
 
 
 @pytest.mark.parametrize("truth", [0, 0.5, 1, -1])
@@ -33,9 +35,7 @@ def test_rescaled_or_shifted_logits_hide_nothing():
 
 
 def test_without_a_trace_in_the_before_model_nothing_is_estimated():
-    influence = measure(0, 0, before_holds=0)
-    assert not influence.before_shows_trace
-    assert np.isnan(influence.estimate.value)
+    assert measure(0, 0, before_holds=0) is None
 
 
 def test_a_constant_after_model_is_not_taken_for_one_that_forgot():
@@ -45,5 +45,8 @@ def test_a_constant_after_model_is_not_taken_for_one_that_forgot():
 def test_over_and_under_forgetting_that_cancel_are_flagged():
     mixed = measure(0, np.resize([1, -1], RECORDS))
     assert abs(mixed.estimate.value) < 0.3
-    assert mixed.spread_p_value <= 0.001
-    assert sum(measure(seed, 0).spread_p_value <= 0.01 for seed in range(20)) <= 1
+    assert mixed.spread_p_value(np.random.default_rng(0)) <= 0.001
+    assert (
+        sum(measure(seed, 0).spread_p_value(np.random.default_rng(0)) <= 0.01 for seed in range(20))
+        <= 1
+    )

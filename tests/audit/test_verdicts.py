@@ -1,6 +1,5 @@
 """Whole audits of a small real run."""
 
-import numpy as np
 import pytest
 from safetensors.torch import load_file, save_file
 
@@ -120,10 +119,15 @@ def test_any_number_of_shadows_is_trained_exactly(in_run, shadows):
 
 def test_every_attack_runs_and_calibration_beats_the_difference_classifiers(in_run):
     fuaudit.unlearn("retrain", settings={"same-start": True}, force=True)
-    attacks = {attack.name: attack for attack in audit(attacks="all").attacks}
+    attacks = {attack.name: attack for attack in audit(attacks="all", shadows=24).attacks}
     assert attacks.keys() == ATTACKS.keys()
     chen = [attack for attack in attacks.values() if attack.deg_count is not None]
     assert len(chen) == 20
     assert attacks["calibrated-pair"].auc > max(attack.auc for attack in chen) > 0.53
     assert attacks["calibrated-pair"].auc > attacks["calibrated-before"].auc
-    assert np.isfinite([attack.auc for attack in attacks.values()]).all()
+    assert attacks["combined-pair"].auc > attacks["calibrated-pair"].auc + 0.03
+    strong = ["gradient-alignment", "row-space", "loss-ratio", "retained-weights", "label-only"]
+    for name in [*strong, "retained-outputs", "quantile-pair", "nasr-passive", "nasr-active"]:
+        assert attacks[name].auc > 0.54, name
+    for attack in attacks.values():
+        assert attack.question != "residual" or abs(attack.auc - 0.5) < 0.08, attack.name

@@ -60,20 +60,21 @@ def test_the_stored_history_rebuilds_the_final_model(tmp_path):
 
 @pytest.mark.parametrize("build", [lambda: mlp((1, 6, 6), 3, [16]), normalised])
 @pytest.mark.parametrize("name", UNLEARNERS)
-def test_every_method_repeats_learns_and_never_reads_the_forgotten_records(name, build):
+def test_every_method_repeats_learns_and_reads_forgotten_records_only_if_it_says_so(name, build):
     world = World(build)
     original = {key: tensor.clone() for key, tensor in world.before.items()}
     after = world.unlearn(name)
     assert_same(world.before, original, atol=0)
     assert distance(after, world.before) > 0.01
     assert world.engine.accuracy(after, np.arange(40, 200)) > 0.6
-    world.engine.records.x[:40] = torch.nan
+    if "forgotten data" not in UNLEARNERS[name].needs:
+        world.engine.records.x[:40] = torch.nan
     assert_same(world.unlearn(name), after, atol=0)
 
 
 @pytest.mark.parametrize("epochs", [1, 2, 3])
-@pytest.mark.parametrize("name", UNLEARNERS)
-def test_every_method_does_the_work_that_it_announces(name, epochs, monkeypatch):
+@pytest.mark.parametrize("name", ["retrain", "finetune", "federaser"])
+def test_a_method_does_the_work_that_it_announces(name, epochs, monkeypatch):
     world, done = World(epochs=epochs), []
     monkeypatch.setattr(progress, "advance", done.append)
     world.unlearn(name)
@@ -93,6 +94,20 @@ def test_retraining_ignores_the_before_model_and_starts_afresh():
 def test_finetuning_for_no_rounds_returns_the_before_model():
     world = World()
     assert_same(world.unlearn("finetune", rounds=0), world.before, atol=0)
+
+
+def test_ascent_raises_the_loss_by_as_much_as_it_is_asked_in_steps_of_a_set_length():
+    world = World()
+
+    def loss(state):
+        logits = torch.from_numpy(world.engine.logits(state, np.arange(40)))
+        return nn.functional.cross_entropy(logits, world.engine.records.y[:40]).item()
+
+    assert 0.2 <= loss(world.unlearn("ascent")) - loss(world.before) < 0.25
+    length = distance(world.before, {name: 0 * tensor for name, tensor in world.before.items()})
+    one_step = world.unlearn("ascent", most_steps=1)
+    assert distance(one_step, world.before) == pytest.approx(0.003 * length, rel=1e-3)
+    assert loss(world.unlearn("ascent", heal_rounds=3)) < loss(world.unlearn("ascent"))
 
 
 def scale_round(world, number, factors):

@@ -1,0 +1,110 @@
+"""A federated server's attacks on the training itself (Nasr et al. 2019).
+
+The paper feeds whole gradients to a network. Here each layer's gradient is reduced to its norm.
+"""
+
+import numpy as np
+import torch
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from fuaudit.arrays import Floats, Rows
+from fuaudit.attacks.evidence import Attack, Evidence, Models
+from fuaudit.attacks.gradients import factors, norms, telling_layers
+from fuaudit.attacks.learning import once_per_model
+from fuaudit.engine.engine import Engine
+from fuaudit.engine.task import Recipe, Task
+from fuaudit.models.scores import margins
+from fuaudit.models.state import State, moved
+from fuaudit.unlearners.ascent import ascending, normalised
+
+OBSERVED_ROUNDS = 4
+ACTIVE_ROUNDS = 3
+ASCENT_LENGTH = 0.02
+
+
+def _margins(engine: Engine, state: State, rows: Rows) -> Floats:
+    return margins(engine.logits(state, rows), engine.labels(rows))
+
+
+def over_rounds(models: Models, rows: Rows) -> Floats:
+    """For a few rounds: the global model's margin and gradient norms, and how far the client that
+    fits the record best stands above the others."""
+    engine, history, columns = models.engine, models.history, []
+    assert history is not None
+    layers = list(telling_layers(engine).values())
+    for number in np.linspace(1, len(history) - 1, OBSERVED_ROUNDS).round().astype(int):
+        start, seen = history[number - 1].model, history[number]
+        shares = torch.eye(len(seen.clients))
+        local = np.array([_margins(engine, moved(start, seen.updates, s), rows) for s in shares])
+        own = _margins(engine, seen.model, rows)
+        columns += [
+            own,
+            local.max(0) - np.median(local, 0),
+            local.max(0) - _margins(engine, start, rows),
+        ]
+        sizes = [
+            torch.stack([*map(norms, batch)])
+            for batch in factors(engine, seen.model, layers, rows)
+            if batch
+        ]
+        if sizes:
+            # The loss's gradient is the margin's, times the chance of the other classes.
+            columns += list(np.log(torch.cat(sizes, 1).cpu().numpy() + 1e-9) - np.logaddexp(0, own))
+    return np.column_stack(columns)
+
+
+def _passive(evidence: Evidence) -> Floats:
+    examples = [
+        (pair.measures[over_rounds][rows], member)
+        for (pair, rows, member), counts in zip(
+            evidence.examples(), once_per_model(evidence), strict=True
+        )
+        if counts
+    ]
+    classifier = HistGradientBoostingClassifier(max_depth=4, early_stopping=False, random_state=0)
+    classifier.fit(*map(np.concatenate, zip(*examples, strict=True)))
+    return np.asarray(
+        classifier.decision_function(evidence.target.measures[over_rounds][evidence.suspects])
+    )
+
+
+def _active(evidence: Evidence) -> Floats:
+    """The server ascends the suspects' loss. A client that holds one pulls its loss back down."""
+    server = evidence.server
+    assert server is not None
+    engine, model, rows = server.models.engine, server.models.before, server.rows[evidence.suspects]
+    recipe, gains = Recipe(lr=ASCENT_LENGTH / 10, epochs=1, batch_size=-(-len(rows) // 10)), []
+    for number in range(ACTIVE_ROUNDS):
+        ascent = Task(model, rows, recipe, number, loss=ascending, gradient_rule=normalised)
+        (sent,) = engine.train([ascent])
+        returned = server.send(sent, number)
+        gains.append(
+            [_margins(engine, local, rows) - _margins(engine, sent, rows) for local in returned]
+        )
+        model = sent | {
+            name: torch.stack([local[name] for local in returned]).mean(0)
+            for name, tensor in sent.items()
+            if tensor.is_floating_point()
+        }
+    by_client = np.mean(gains, axis=0)
+    others = np.median(by_client, 0) if len(by_client) > 1 else 0
+    return np.asarray(by_client.max(0) - others)
+
+
+NASR_PASSIVE = Attack(
+    "nasr-passive",
+    "training",
+    "Nasr et al.: a server that studies the stored rounds",
+    _passive,
+    "white-box",
+    ("shadows", "history"),
+    (over_rounds,),
+)
+NASR_ACTIVE = Attack(
+    "nasr-active",
+    "training",
+    "Nasr et al.: a server that ascends the suspects' loss, in simulation",
+    _active,
+    "white-box",
+    ("server",),
+)

@@ -1,0 +1,86 @@
+"""The `influence` check: the estimate, and the disguises that a good average can hide."""
+
+import numpy as np
+
+from fuaudit.attacks.evidence import Evidence
+from fuaudit.audit.checks import judge, overruled
+from fuaudit.audit.class_influence import measure_class_influence
+from fuaudit.audit.controls import before_shows_trace
+from fuaudit.audit.influence import measure_influence
+from fuaudit.audit.observations import Observer, Shadows
+from fuaudit.audit.result import Check, Verdict
+from fuaudit.audit.sample import Sample
+from fuaudit.seeds import generator
+
+# P-values at which a sign of disguise withholds a pass, alone or with the other, and fails.
+DOUBTFUL, DOUBTFUL_TOGETHER, CERTAIN = 0.01, 0.1, 0.001
+UNEVEN = (
+    "Some forgotten records are still held and others are overshot: the average hides it, but one "
+    "by one they differ from unseen records."
+)
+COMES_BACK = (
+    "The forgotten records are only covered up: their effect comes back when the after model "
+    "trains on without them."
+)
+
+
+def check_influence(
+    observer: Observer, shadows: Shadows, evidence: Evidence, limit: float
+) -> tuple[Check, bool]:
+    """The check, and whether the before model shows a trace of the records at all."""
+    case, sample = observer.case, observer.sample
+    if not len(case.deleted_classes):
+        return _of_records(observer, sample, evidence, limit)
+    if not shadows.without_class:
+        reason = "A deleted class needs references without it: train 6 or more --shadows."
+        return Check(limit=limit, verdict=Verdict.INCONCLUSIVE, reason=reason), True
+    before, after = map(observer.view_class, (case.before, case.after))
+    checks = []
+    for sign, estimate in measure_class_influence(before, after, shadows.without_class).items():
+        undefined = "The before model does not stand apart from references without the class."
+        check = judge("influence", estimate, limit, len(sample.forget), undefined)
+        reason = check.reason
+        if check.verdict == Verdict.INCONCLUSIVE and check.value is not None:
+            reason = "The interval crosses the limit. Train more --shadows."
+        checks.append(check.model_copy(update={"reason": f"{reason} (Judged by {sign}.)"}))
+    shows_trace = checks[0].value is not None
+    others = sample.without(case.deleted_classes)
+    if len(others.forget) and len(others.holdout):
+        # Records of other classes need their own test, which the deleted class would drown.
+        checks.append(_of_records(observer, others, evidence, limit)[0])
+    return max(checks, key=lambda c: (c.verdict.severity, abs(c.value or 0))), shows_trace
+
+
+def _of_records(
+    observer: Observer, sample: Sample, evidence: Evidence, limit: float
+) -> tuple[Check, bool]:
+    rows, target = np.concatenate([sample.forget, sample.holdout]), evidence.target
+    influence = measure_influence(
+        target.before.margins[rows],
+        target.after.margins[rows],
+        evidence.references[:, rows],
+        observer.case.strata[sample.rows[rows]],
+        sample.groups[rows],
+        len(sample.forget),
+    )
+    if influence is None:
+        reason = before_shows_trace(False).detail
+        return Check(limit=limit, verdict=Verdict.INCONCLUSIVE, reason=reason), False
+    undefined = "The after model is too unlike a trained one to compare. Check that file."
+    check = judge("influence", influence.estimate, limit, len(sample.forget), undefined)
+    if check.verdict == Verdict.FAIL or check.value is None:
+        return check, True
+
+    spread = influence.spread_p_value(generator(evidence.seed, "spread"))
+    rebound = influence.rebound_p_value(observer.healed().margins[rows]) if evidence.shadows else 1
+    if min(spread, rebound) > DOUBTFUL and max(spread, rebound) > DOUBTFUL_TOGETHER:
+        return check, True
+    reason = COMES_BACK if rebound < spread else UNEVEN
+    # Inexact references can raise these signs by themselves.
+    if observer.case.exact_references and min(spread, rebound) <= CERTAIN:
+        return check.model_copy(update={"verdict": Verdict.FAIL, "reason": reason}), True
+    doubt = (
+        f"There is a sign that {reason[0].lower()}{reason[1:]} More forgotten records, or --retain "
+        "and the true recipe, would settle it."
+    )
+    return overruled(check, doubt, Verdict.INCONCLUSIVE), True

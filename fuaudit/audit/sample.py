@@ -1,0 +1,75 @@
+"""The records on which an audit scores every model."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fuaudit.arrays import Array, Floats, Rows
+from fuaudit.audit.blind import summarise
+from fuaudit.audit.case import Case
+from fuaudit.audit.matching import draw_alike
+from fuaudit.errors import InputError
+from fuaudit.seeds import generator
+
+HOLDOUT, PANEL, RETAINED = 5000, 3000, 2000
+FEWEST_ALIKE = 6
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`rows` maps the positions that all other fields use to the rows of the case."""
+
+    rows: Rows
+    labels: Rows
+    groups: Rows
+    inputs: Floats
+    forget: Rows
+    holdout: Rows
+    panel: Rows
+    """The attacker's own unseen records, from which shadows take their decoys."""
+    test: Rows
+    """Unseen records of the classes that the model should keep."""
+    retained: Rows
+    kept: Rows
+    """Other retained records, which the attacker knows of. Both are empty where none was given."""
+
+    @cached_property
+    def _order(self) -> Rows:
+        return np.argsort(self.rows)
+
+    def positions(self, rows: Rows) -> Rows:
+        """Of those `rows` that are in the sample."""
+        rows = rows[np.isin(rows, self.rows)]
+        return self._order[np.searchsorted(self.rows[self._order], rows)]
+
+    def split(self, values: Array) -> tuple[Array, Array]:
+        return values[self.forget], values[self.holdout]
+
+    def without(self, classes: Rows) -> "Sample":
+        kept = ~np.isin(self.labels, classes)
+        forget, holdout = (rows[kept[rows]] for rows in (self.forget, self.holdout))
+        return replace(self, forget=forget, holdout=holdout)
+
+
+def draw_sample(case: Case, seed: int) -> Sample:
+    rng, forget = generator(seed, "records"), case.forget
+    holdout = draw_alike(case.holdout, forget, case.strata, HOLDOUT, rng)
+    panel = draw_alike(case.shadow, forget, case.strata, max(PANEL, 3 * len(forget)), rng)
+    if min(len(holdout), len(panel)) < FEWEST_ALIKE:
+        raise InputError(
+            f"Only {len(holdout)} holdout and {len(panel)} shadow records are like the forgotten "
+            f"ones, and an audit needs {FEWEST_ALIKE} of each. Give it more unseen records of "
+            "their classes."
+        )
+    test = rng.permutation(case.holdout[~np.isin(case.labels[case.holdout], case.deleted_classes)])
+    known = np.setdiff1d(case.retained, case.stand_ins)
+    retained = draw_alike(known, forget, case.labels, RETAINED, rng)
+    retained = rng.permutation(retained if len(retained) else known)[:RETAINED]
+    parts = [forget, holdout, rng.permutation(panel), test[:HOLDOUT], retained[::2], retained[1::2]]
+    # Shuffled, so that a suspect's position tells an attack nothing.
+    rows = rng.permutation(np.unique(np.concatenate(parts)))
+    position = np.full(len(case.labels), -1)
+    position[rows] = np.arange(len(rows))
+    inputs = summarise(case.engine.records, rows, seed)
+    return Sample(rows, case.labels[rows], case.groups[rows], inputs, *(position[p] for p in parts))
