@@ -125,7 +125,9 @@ def _sources(settings: Settings, held: Mapping[str, Any], is_run: bool) -> dict[
                 f"--forget {data.forget[0]}: picks from all the training records. Give those as "
                 "--data, in place of --retain, or give the deleted records as a file."
             )
-    elif "data" in held or ("source" in data.given() and not is_run):
+    elif sources["shadow"] is not None and (
+        "data" in held or ("source" in data.given() and not is_run)
+    ):
         raise InputError(
             "--data: is for a --forget request to pick from. Give the kept records as --retain."
         )

@@ -6,6 +6,7 @@ The paper feeds whole gradients to a network. Here each layer's gradient is redu
 import numpy as np
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
+from torch import Tensor
 
 from fuaudit.arrays import Floats, Rows
 from fuaudit.attacks.evidence import Attack, Evidence, Models
@@ -15,11 +16,11 @@ from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Recipe, Task
 from fuaudit.models.scores import margins
 from fuaudit.models.state import State, moved
-from fuaudit.unlearners.ascent import ascending, normalised
+from fuaudit.unlearners.ascent import normalised
 
 OBSERVED_ROUNDS = 4
-ACTIVE_ROUNDS = 3
-ASCENT_LENGTH = 0.02
+AT_A_TIME = 100
+ASCENT_STEP, ASCENT_STEPS = 0.02, 60
 
 
 def _margins(engine: Engine, state: State, rows: Rows) -> Floats:
@@ -68,27 +69,34 @@ def _passive(evidence: Evidence) -> Floats:
     )
 
 
+def _until_lost(logits: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+    """Ascent that lets go of a record once it is clearly wrong, or one would take all the step."""
+    others = logits.scatter(1, labels[:, None], -torch.inf).logsumexp(1)
+    return torch.nn.functional.softplus(logits.gather(1, labels[:, None])[:, 0] - others + 2)
+
+
 def _active(evidence: Evidence) -> Floats:
-    """The server ascends the suspects' loss. A client that holds one pulls its loss back down."""
+    """The server ascends the loss of a few suspects at a time, and sends that model out. A client
+    that holds one pulls its loss back down, further than the other clients do."""
     server = evidence.server
     assert server is not None
-    engine, model, rows = server.models.engine, server.models.before, server.rows[evidence.suspects]
-    recipe, gains = Recipe(lr=ASCENT_LENGTH / 10, epochs=1, batch_size=-(-len(rows) // 10)), []
-    for number in range(ACTIVE_ROUNDS):
-        ascent = Task(model, rows, recipe, number, loss=ascending, gradient_rule=normalised)
+    engine, recipe = (
+        server.models.engine,
+        Recipe(lr=ASCENT_STEP, epochs=ASCENT_STEPS, batch_size=AT_A_TIME),
+    )
+    rows, scores = server.rows[evidence.suspects], []
+    for number, own in enumerate(np.array_split(rows, -(-len(rows) // AT_A_TIME))):
+        ascent = Task(server.models.before, own, recipe, number, _until_lost, normalised)
         (sent,) = engine.train([ascent])
-        returned = server.send(sent, number)
-        gains.append(
-            [_margins(engine, local, rows) - _margins(engine, sent, rows) for local in returned]
+        local = np.array([_margins(engine, model, own) for model in server.send(sent, number)])
+        losses = np.logaddexp(0, -local)
+        others = (
+            np.median(losses, 0)
+            if len(local) > 1
+            else np.logaddexp(0, -_margins(engine, sent, own))
         )
-        model = sent | {
-            name: torch.stack([local[name] for local in returned]).mean(0)
-            for name, tensor in sent.items()
-            if tensor.is_floating_point()
-        }
-    by_client = np.mean(gains, axis=0)
-    others = np.median(by_client, 0) if len(by_client) > 1 else 0
-    return np.asarray(by_client.max(0) - others)
+        scores.append(np.log(others + 1e-9) - np.log(losses.min(0) + 1e-9))
+    return np.concatenate(scores)
 
 
 NASR_PASSIVE = Attack(

@@ -16,7 +16,8 @@ from fuaudit.engine.engine import Engine
 from fuaudit.models.scores import margins
 from fuaudit.models.state import State
 
-RIDGE = 1e-2
+# Heavy, like a brief relearning: given time, a new layer finds the class in any model.
+RIDGE = 10
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from fuaudit.audit.intervals import Estimate, Z, design_effect, fieller
 from fuaudit.data.partitions import by_group
 
 PERMUTATIONS = 1999
+PRIOR_REFERENCES = 8
 SPREAD_SHARE = 0.25
 REBOUND_SHARE = 0.05
 
@@ -148,4 +149,6 @@ def _overdispersion(references: Floats, strata: Rows, forgotten: int) -> float:
         residuals = contrast.residuals(margins)
         squares += contrast.signal(residuals) ** 2
         variances += contrast.covariance(residuals, residuals)
-    return float(np.sqrt(np.maximum(1, squares / variances)))
+    # A few references give a noisy ratio, so it is drawn towards 1.
+    trust = len(references) / (len(references) + PRIOR_REFERENCES)
+    return float(np.sqrt(1 + trust * np.maximum(0, squares / variances - 1)))

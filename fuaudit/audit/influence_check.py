@@ -7,6 +7,7 @@ from fuaudit.audit.checks import judge, overruled
 from fuaudit.audit.class_influence import measure_class_influence
 from fuaudit.audit.controls import before_shows_trace
 from fuaudit.audit.influence import measure_influence
+from fuaudit.audit.neighbours import Neighbours
 from fuaudit.audit.observations import Observer, Shadows
 from fuaudit.audit.result import Check, Verdict
 from fuaudit.audit.sample import Sample
@@ -30,7 +31,7 @@ def check_influence(
     """The check, and whether the before model shows a trace of the records at all."""
     case, sample = observer.case, observer.sample
     if not len(case.deleted_classes):
-        return _of_records(observer, sample, evidence, limit)
+        return _of_records(observer, sample, shadows, evidence, limit)
     if not shadows.without_class:
         reason = "A deleted class needs references without it: train 6 or more --shadows."
         return Check(limit=limit, verdict=Verdict.INCONCLUSIVE, reason=reason), True
@@ -47,17 +48,19 @@ def check_influence(
     others = sample.without(case.deleted_classes)
     if len(others.forget) and len(others.holdout):
         # Records of other classes need their own test, which the deleted class would drown.
-        checks.append(_of_records(observer, others, evidence, limit)[0])
+        checks.append(_of_records(observer, others, shadows, evidence, limit)[0])
     return max(checks, key=lambda c: (c.verdict.severity, abs(c.value or 0))), shows_trace
 
 
 def _of_records(
-    observer: Observer, sample: Sample, evidence: Evidence, limit: float
+    observer: Observer, sample: Sample, shadows: Shadows, evidence: Evidence, limit: float
 ) -> tuple[Check, bool]:
     rows, target = np.concatenate([sample.forget, sample.holdout]), evidence.target
+    helpers = sample.helpers if evidence.shadows else sample.helpers[:0]
+    neighbours = Neighbours(shadows.embedding, evidence.references, sample.labels, helpers, rows)
     influence = measure_influence(
-        target.before.margins[rows],
-        target.after.margins[rows],
+        neighbours.corrected(target.before.margins),
+        neighbours.corrected(target.after.margins),
         evidence.references[:, rows],
         observer.case.strata[sample.rows[rows]],
         sample.groups[rows],
@@ -72,7 +75,9 @@ def _of_records(
         return check, True
 
     spread = influence.spread_p_value(generator(evidence.seed, "spread"))
-    rebound = influence.rebound_p_value(observer.healed().margins[rows]) if evidence.shadows else 1
+    rebound = 1.0
+    if evidence.shadows:
+        rebound = influence.rebound_p_value(neighbours.corrected(observer.healed().margins))
     if min(spread, rebound) > DOUBTFUL and max(spread, rebound) > DOUBTFUL_TOGETHER:
         return check, True
     reason = COMES_BACK if rebound < spread else UNEVEN

@@ -13,7 +13,14 @@ from fuaudit.attacks.quantile import quantile_of
 from fuaudit.audit.case import Case
 from fuaudit.audit.class_influence import ClassView, view_class
 from fuaudit.audit.sample import Sample
-from fuaudit.audit.shadows import ShadowJob, plan_online, plan_pairs, plan_references, run_jobs
+from fuaudit.audit.shadows import (
+    MOST_AFTERS,
+    ShadowJob,
+    plan_online,
+    plan_pairs,
+    plan_references,
+    run_jobs,
+)
 from fuaudit.engine.task import Task
 from fuaudit.errors import InputError
 from fuaudit.federated.fedavg import fedavg
@@ -22,6 +29,8 @@ from fuaudit.models.state import State, relative_distance
 from fuaudit.seeds import derive, generator
 
 FEWEST_CLASS_REFERENCES = 3
+EMBEDDING_MODELS = 3
+FEWEST_TO_COVER = 4
 PUBLIC = 2000
 
 
@@ -31,6 +40,8 @@ class Shadows:
 
     pairs: list[Pair]
     references: Floats
+    embedding: Floats
+    """Each record's hidden features in a few references, where the sample has helpers."""
     without_class: list[ClassView]
     online: Online | None
     trained: int
@@ -71,9 +82,9 @@ class Observer:
 
         every = jobs + references + online
         with progress.stage(f"Training {models} shadow models", sum(job.work for job in every)):
-            pairs, margins = self._pairs(jobs)
+            pairs, margins, embedding = self._pairs(jobs)
             views = [self.view_class(own.before) for own in run_jobs(case.engine, references)]
-            return Shadows(pairs, margins, views, self._online(online, suspects), models)
+            return Shadows(pairs, margins, embedding, views, self._online(online, suspects), models)
 
     def evidence(self, shadows: Shadows) -> Evidence:
         case, sample = self.case, self.sample
@@ -128,21 +139,27 @@ class Observer:
         distance = relative_distance(models.before, models.after)
         return replace(pair, measures=measures, distance=distance)
 
-    def _pairs(self, jobs: list[ShadowJob]) -> tuple[list[Pair], Floats]:
+    def _pairs(self, jobs: list[ShadowJob]) -> tuple[list[Pair], Floats, Floats]:
         sample, pairs = self.sample, []
         margins = np.empty((len(jobs), len(sample.rows)))
         # Where the method is unknown, the job before stands for a model retrained from scratch.
         borrows = len(self.case.unlearners) != 1 or not any(job.unlearners for job in jobs)
+        features: list[Floats] = [np.zeros((len(sample.rows), 1), np.float32)]
         previous: tuple[State, Outputs] | None = None
         for index, trained in enumerate(run_jobs(self.case.engine, jobs)):
             before = self.outputs(trained.before)
+            if index < EMBEDDING_MODELS and len(sample.helpers):
+                features.append(self.case.engine.features(trained.before, sample.rows)[:, :256])
             margins[index] = before.margins
             margins[index, sample.positions(jobs[index].federation.rows)] = np.nan
             afters = [(index, state, self.outputs(state)) for state in trained.afters]
-            if borrows and previous and index % 2 and index < 16:
+            if borrows and previous and index % 2 and index < MOST_AFTERS:
                 afters.append((index - 1, *previous))
             for partner, state, after in afters:
                 seen = np.isnan(margins[index] + margins[partner])
+                if len(jobs) < FEWEST_TO_COVER:
+                    # Its neighbour's decoys would have no reference, and that would give them away.
+                    seen[sample.positions(jobs[min(index ^ 1, len(jobs) - 1)].decoys)] = True
                 unseen = sample.panel[~seen[sample.panel]][: max(PUBLIC, len(jobs[index].decoys))]
                 others = [other for other in range(len(jobs)) if other not in (index, partner)]
                 decoys = sample.positions(jobs[index].decoys)
@@ -150,7 +167,7 @@ class Observer:
                 models = self._models(trained.before, state, trained.history)
                 pairs.append(self._measured(pair, models, unseen))
             previous = trained.before, before
-        return pairs, margins
+        return pairs, margins, np.hstack(features)
 
     def _online_suspects(self) -> Rows:
         """As many unseen as forgotten records, so that half of them is about one forget set."""

@@ -12,7 +12,7 @@ from fuaudit.audit.matching import draw_alike
 from fuaudit.errors import InputError
 from fuaudit.seeds import generator
 
-HOLDOUT, PANEL, RETAINED = 5000, 3000, 2000
+HOLDOUT, PANEL, RETAINED, HELPERS = 5000, 3000, 2000, 10_000
 FEWEST_ALIKE = 6
 
 
@@ -33,6 +33,8 @@ class Sample:
     retained: Rows
     kept: Rows
     """Other retained records, which the attacker knows of. Both are empty where none was given."""
+    helpers: Rows
+    """Where they were not given: unseen records, whose scores make up for that."""
 
     @cached_property
     def _order(self) -> Rows:
@@ -67,6 +69,8 @@ def draw_sample(case: Case, seed: int) -> Sample:
     retained = draw_alike(known, forget, case.labels, RETAINED, rng)
     retained = rng.permutation(retained if len(retained) else known)[:RETAINED]
     parts = [forget, holdout, rng.permutation(panel), test[:HOLDOUT], retained[::2], retained[1::2]]
+    spare = np.concatenate([case.stand_ins, case.shadow]) if len(case.stand_ins) else forget[:0]
+    parts.append(rng.permutation(spare[np.isin(case.labels[spare], case.labels[forget])])[:HELPERS])
     # Shuffled, so that a suspect's position tells an attack nothing.
     rows = rng.permutation(np.unique(np.concatenate(parts)))
     position = np.full(len(case.labels), -1)

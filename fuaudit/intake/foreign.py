@@ -84,7 +84,10 @@ def foreign_case(
     people = people_of(sets.data, settings.data.group)
     shares = share_out(sets, people, seed)
     if not len(sets.rows["retain"]):
-        notes.append("Shadow data stands in for the retained records; --retain would be sharper.")
+        notes.append(
+            "Shadow data stands in for the retained records. An attacker who has those may do "
+            "better: give --retain."
+        )
         classes = np.unique(labels[forget])
         if sets.suspects_are == "forget" and prechecks.is_whole_class(
             old, new, labels[rows], classes

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from fuaudit.findings.audit import degradation
 
 from fuaudit.attacks.difference import CONSTRUCTIONS
+from fuaudit.audit.findings import degradation
 
 
 @pytest.mark.parametrize(

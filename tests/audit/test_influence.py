@@ -42,6 +42,19 @@ def test_a_constant_after_model_is_not_taken_for_one_that_forgot():
     assert np.isnan(measure(0, 1, disguise=lambda margins, _: 0 * margins).estimate.value)
 
 
+def test_records_that_come_back_are_flagged():
+    rng = np.random.default_rng(0)
+
+    def healed(returns):
+        captured = []
+        influence = measure(0, 0, disguise=lambda margins, _: captured.append(margins) or margins)
+        lift = returns * (np.arange(RECORDS) < FORGOTTEN)
+        return influence.rebound_p_value(captured[0] + lift + rng.normal(0, 0.3, RECORDS))
+
+    assert healed(0.2) < 0.001
+    assert min(healed(0) for _ in range(10)) > 0.01
+
+
 def test_over_and_under_forgetting_that_cancel_are_flagged():
     mixed = measure(0, np.resize([1, -1], RECORDS))
     assert abs(mixed.estimate.value) < 0.3

@@ -6,7 +6,7 @@ from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 from fuaudit.audit.checks import judge
-from fuaudit.audit.intervals import Estimate, auc, paired_drop, tpr
+from fuaudit.audit.intervals import Estimate, auc, auc_gain, for_groups, paired_drop, tpr
 from fuaudit.audit.matching import draw_alike, mismatch
 from fuaudit.models.scores import margins
 
@@ -60,6 +60,24 @@ def test_intervals_cover_the_truth(shift):
 )
 def test_a_verdict_needs_the_whole_interval(name, estimate, limit, verdict):
     assert judge(name, Estimate(*estimate), limit, 100, "undefined").verdict == verdict
+
+
+def test_repeating_each_record_does_not_narrow_an_interval():
+    rng = np.random.default_rng(0)
+    parts = rng.normal(0.5, 1, 100), rng.normal(0, 1, 300)
+    groups = np.arange(100), np.arange(100, 400)
+    once = for_groups(auc(*parts), parts, groups, (0, 1))
+    parts, groups = ([np.repeat(own, 10) for own in pair] for pair in (parts, groups))
+    assert for_groups(auc(*parts), parts, groups, (0, 1)) == pytest.approx(once, abs=0.003)
+
+
+def test_the_gain_in_auc_is_paired():
+    rng = np.random.default_rng(0)
+    first = rng.normal(1, 1, 200), rng.normal(0, 1, 600)
+    second = first[0] - 0.1, first[1]
+    value, low, high = auc_gain(first, second)
+    assert value == pytest.approx(auc(*first).value - auc(*second).value)
+    assert 0 < low < high < 0.04
 
 
 def test_margins_rank_records_on_which_the_softmax_has_saturated():

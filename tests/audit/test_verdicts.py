@@ -1,5 +1,8 @@
 """Whole audits of a small real run."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from safetensors.torch import load_file, save_file
 
@@ -75,6 +78,8 @@ def test_a_handful_of_records_never_passes_however_loose_the_limits(in_run, shar
     loose = {"influence": 99, "residual_auc": 1, "deletion_auc": 1, "deletion_tpr": 1}
     result = audit(limits=loose, shadows=4, attacks=["distance-mlp"])
     assert (result.verdict, result.exit_code) == ("inconclusive", 3)
+    assert [own.row for own in result.exposed] == [None] * result.records["forget"]
+    assert all(0 < own.residual_p <= 1 for own in result.exposed)
 
 
 def test_shadows_unlike_the_before_model_never_give_a_pass(in_run):
@@ -96,8 +101,9 @@ def test_a_skewed_client_does_not_look_like_a_leak(in_empty, digits):
 def test_a_deleted_class_is_not_hidden_by_silencing_its_output(in_run):
     fuaudit.unlearn("retrain", forget="class:7", force=True)
     retrained = audit(shadows=18)
-    assert retrained.checks["influence"].verdict != "fail"
+    assert retrained.checks["influence"].verdict == "pass"
     assert retrained.checks["accuracy_drop"].verdict == "pass"
+    assert retrained.deleted_class.rank == 1
     silenced = altered(lambda state: (state["fc2.weight"][7].zero_(), state["fc2.bias"][7].zero_()))
     assert audit(silenced, forget="class:7", shadows=18).checks["influence"].verdict == "fail"
 
@@ -115,6 +121,55 @@ def test_when_only_the_pair_leaks_it_says_so_and_after_only_passes(in_run):
 def test_any_number_of_shadows_is_trained_exactly(in_run, shadows):
     result = audit(BEFORE, shadows=shadows)
     assert (result.shadow_models.trained, result.verdict) == (shadows, "fail")
+
+
+def test_the_attacks_on_one_model_find_the_records_that_it_holds(in_run):
+    names = [name for name, attack in ATTACKS.items() if attack.question == "residual"]
+    result = audit(BEFORE, attacks=names, shadows=32, threat="after-only", unlearner="finetune")
+    areas = {attack.name: attack.auc for attack in result.attacks}
+    assert min(areas[name] for name in ("loss", "entropy", "quantile")) > 0.5
+    assert min(areas[name] for name in ("lira-online", "lira-offline", "u-lira", "rmia")) > 0.58
+    assert areas["calibrated-after"] > max(areas["lira-offline"], areas["shokri"], areas["loss"])
+    assert any("never stored" in assumption for assumption in result.assumptions)
+
+
+def test_without_shadows_a_model_can_fail_but_never_pass(in_run):
+    assert audit(BEFORE, shadows=0).verdict == "fail"
+    result = audit(shadows=0)
+    assert (result.verdict, result.shadow_models.trained) == ("inconclusive", 0)
+
+
+def test_ascent_is_caught_by_the_weights_without_being_told(in_run):
+    made = fuaudit.unlearn("ascent", forget="random:0.05", force=True)
+    save_file({name: t * 1.0001 for name, t in load_file(made.after).items()}, "other.safetensors")
+    white, black = (
+        audit("other.safetensors", forget="random:0.05", shadows=12, threat=threat, exposed=3)
+        for threat in ("white-box", "black-box")
+    )
+    assert white.checks["deletion_tpr"].value > black.checks["deletion_tpr"].value + 0.1
+    assert white.pair_gain.low > 0
+    assert white.verdict == "fail"
+    assert {attack.access for attack in black.attacks} == {"black-box"}
+    top = white.scores["forget"].rows[np.argsort(-white.scores["forget"].deletion)[:30]]
+    assert len(white.exposed) == 3
+    assert white.exposed[0].row in top
+
+
+def test_the_client_that_left_is_ranked_first(in_run):
+    fuaudit.unlearn("retrain", settings={"same-start": True}, force=True)
+    result = audit(attacks=["retained-weights"])
+    assert (result.departed_client.rank, result.departed_client.candidates) == (1, 5)
+
+
+def test_an_attack_that_gives_nan_withholds_a_pass(in_run, monkeypatch):
+    broken = replace(ATTACKS["loss"], score=lambda evidence: evidence.suspects * np.nan)
+    monkeypatch.setitem(ATTACKS, "loss", broken)
+    assert audit(attacks=["loss"]).checks["residual_auc"].verdict == "inconclusive"
+
+
+def test_an_attack_outside_the_threat_is_refused(in_run):
+    with pytest.raises(fuaudit.InputError, match="outside the black-box threat"):
+        audit(attacks=["row-space"], threat="black-box")
 
 
 def test_every_attack_runs_and_calibration_beats_the_difference_classifiers(in_run):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pandas as pd
@@ -103,6 +104,9 @@ def test_a_crash_exits_4_and_leaves_no_earlier_pass(in_run, cli, monkeypatch, fa
 
 def test_a_usage_error_leaves_no_earlier_pass(in_run, refused):
     Path("r.json").write_text('{"verdict": "pass"}')
+    refused(ATTACK, "--scores", "history", "--json", "r.json")
+    assert not Path("r.json").exists()
+    Path("r.json").write_text('{"verdict": "pass"}')
     assert "--shadowz" in refused(ATTACK, "--shadowz", "--json=r.json")
     assert not Path("r.json").exists()
 
@@ -142,6 +146,8 @@ def test_a_missing_or_damaged_file_gives_one_line(in_run, refused, name, command
         (f"{ATTACK} --json after.safetensors", "Choose another name"),
         (f"{ATTACK} --limit influenze=1", "not a setting"),
         (f"{ATTACK} --limit influence=nan", "not valid"),
+        (f"{ATTACK} --clients 9", "another --clients"),
+        (f"{ATTACK} --json private/requests/r.json", "Choose another name"),
         (f"{ATTACK} --device cuda:99", "CUDA"),
     ],
 )
@@ -182,6 +188,15 @@ def test_a_found_file_cannot_loosen_the_gate_but_a_named_one_can(in_run, cli, re
     Path("fuaudit.toml").write_text(setting)
     assert "--config" in refused(ATTACK)
     assert cli(ATTACK, "--config", "fuaudit.toml")[0] in (0, 1, 3)
+
+
+def test_a_request_in_the_settings_is_obeyed_and_its_file_is_never_overwritten(in_run, refused):
+    Path("rows.txt").write_text("\n".join(map(str, range(300))))
+    Path("fuaudit.toml").write_text('[data]\nforget = "client:2,rows:rows.txt"')
+    with chdir(".."):
+        assert 0 < fuaudit.unlearn("finetune", dir="run", force=True).forgotten < 50
+    refused("unlearn --method finetune --force --json rows.txt")
+    assert Path("rows.txt").read_text().startswith("0")
 
 
 def test_a_newer_run_format_is_refused(in_run, refused):

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuaudit import InputError
+from fuaudit.data.conditions import matching
 from fuaudit.data.encoding import encode_array, fit_encoding
 from fuaudit.data.readers import read_data
 
@@ -88,6 +89,12 @@ def test_what_pandas_writes_reads_back(tmp_path_factory, numbers, text, separato
     data = read(tmp_path_factory.mktemp("csv"), table.to_csv(sep=separator, index=False))
     assert data.features["value"].tolist() == numbers
     assert set(data.features["note"]) == {f"x{text}x"}
+
+
+def test_long_identifiers_stay_exact(tmp_path):
+    table = pd.DataFrame({"id": 1234567890123456000 + np.arange(4), "age": 1, "outcome": 1})
+    for data in (read(tmp_path, table.to_csv(index=False)), read_data(table, "outcome")):
+        assert matching(data, "id = 1234567890123456001").tolist() == [False, True, False, False]
 
 
 def test_an_identifier_column_must_be_dropped():

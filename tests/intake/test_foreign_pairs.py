@@ -140,7 +140,7 @@ def test_modules_and_data_frames_serve_in_python(in_example):
         optimizer="adam",
         lr=0.005,
     )
-    assert result.checks["influence"].verdict == "pass"
+    assert -0.5 < result.checks["influence"].low < result.checks["influence"].high < 0.5
     assert torch.equal(old[0].weight, torch.load("old.pt")["0.weight"])
 
 
@@ -159,6 +159,20 @@ def test_a_category_that_no_file_has_needs_the_list_of_inputs(audit, refused):
     edit_tables(lambda table: table[table["education"] != "12th"])
     assert "--columns" in refused(ATTACK)
     assert audit(f"{ATTACK} --columns inputs.txt")["checks"]["influence"]["verdict"] == "pass"
+
+
+def test_a_few_peoples_many_records_are_not_enough(audit):
+    edit_tables(lambda table: table.assign(person=table.index // 20), ["deleted"])
+    edit_tables(lambda table: table.assign(person=100 + table.index // 2), ["kept", "spare"])
+    assert audit(f"{ATTACK} --drop person")["verdict"] == "pass"
+    result = audit(f"{ATTACK} --group person")
+    assert result["verdict"] == "inconclusive"
+    assert "20 forgotten" in result["controls"]["enough_records"]["detail"]
+
+
+def test_training_records_that_would_be_ignored_are_refused(in_example, refused):
+    assert "--retain" in refused(f"attack old.pt new.pt {SETS} --data kept.csv")
+    assert "mlp:9" in refused(f"{ATTACK} --model mlp:9")
 
 
 def cut(name, keep):

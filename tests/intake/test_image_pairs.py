@@ -97,3 +97,63 @@ def test_a_deleted_class_is_recognised_without_the_retained_records(digits):
     )
     assert any("whole class" in assumption for assumption in result.assumptions)
     assert result.checks["accuracy_drop"].verdict == "pass"
+
+
+def test_an_after_model_that_trained_on_the_spare_records_too_never_passes(digits):
+    before, after = trained(digits, np.arange(1000)), trained(digits, np.arange(3000))
+    result = audit(digits, before, after, shadow=(digits[0][1000:3000], digits[1][1000:3000]))
+    assert not result.controls["holdout_is_unseen"].holds
+    assert result.verdict != "pass"
+
+
+def test_repeats_of_a_few_records_are_not_enough_records(digits):
+    before, after = (trained(digits, np.arange(first, 1000)) for first in (0, 300))
+    rows = np.repeat(np.arange(20), 30)
+    result = audit(digits, before, after, forget=(digits[0][rows], digits[1][rows]))
+    assert not result.controls["enough_records"].holds
+    assert result.verdict == "inconclusive"
+
+
+def test_copies_of_forgotten_records_among_the_retained_are_reported(digits):
+    before, rows = trained(digits, np.arange(1000)), np.arange(290, 1000)
+    result = audit(digits, before, before, retain=(digits[0][rows], digits[1][rows]))
+    assert result.records["copies_retained"] == 10
+    assert "exact copies" in result.next_steps[-1]
+
+
+def test_a_client_with_its_own_style_neither_looks_like_a_leak_nor_hides_one(digits):
+    x, y = digits[0].copy(), digits[1]
+    faint = (np.arange(6000) < 300) | ((np.arange(6000) >= 1000) & (np.arange(6000) % 3 == 0))
+    x[faint] = x[faint] // 2 + 30
+    before, after = (trained((x, y), np.arange(first, 1000)) for first in (0, 300))
+    result = audit((x, y), before, after)
+    assert any("only similar unseen records" in assumption for assumption in result.assumptions)
+    assert result.checks["residual_auc"].low < 0.5 < result.checks["residual_auc"].high
+    assert audit((x, y), before, before).verdict == "fail"
+
+    plain = np.flatnonzero(~faint)[700:]
+    unmatched = audit((x, y), before, after, shadow=(x[plain], y[plain]))
+    assert not unmatched.controls["sets_look_alike"].holds
+    assert unmatched.checks["residual_auc"].verdict == "inconclusive"
+
+
+def test_without_the_forgotten_records_it_estimates_and_ranks_candidates(digits):
+    before, after = (trained(digits, np.arange(first, 1000)) for first in (0, 300))
+    rows, shadow = np.r_[0:300, 5000:6000], (digits[0][1000:5000], digits[1][1000:5000])
+    for candidates in (None, (digits[0][rows], digits[1][rows])):
+        result = audit(digits, before, after, forget=None, candidates=candidates, shadow=shadow)
+        assert result.verdict == "inconclusive"
+        assert result.checks["deletion_auc"].value > 0.55
+    assert (
+        result.scores["candidate"]
+        .rows[np.argsort(-result.scores["candidate"].deletion)[:20]]
+        .mean()
+        < 300
+    )
+
+
+def test_layers_that_are_frozen_now_do_not_carry_their_training_into_shadows(digits):
+    modules = [nn.Sequential(nn.Linear(196, 64), nn.ReLU(), nn.Linear(64, 10)) for _ in range(2)]
+    for module, first in zip(modules, (0, 300), strict=True):
+        module.requires_grad_(False).load_state_dict(trained(digits, np.arange(first, 1000)))
+    assert audit(digits, *modules).checks["influence"].verdict == "pass"

@@ -50,6 +50,9 @@ MLPS = {
     "norm last": lambda: nn.Sequential(
         nn.Linear(6, 5), nn.ReLU(), nn.BatchNorm1d(5), nn.Linear(5, 3)
     ),
+    "second norm": lambda: nn.Sequential(
+        nn.Linear(6, 5), nn.ReLU(), nn.Linear(5, 5), nn.BatchNorm1d(5), nn.ReLU(), nn.Linear(5, 3)
+    ),
     "words": lambda: named(
         stem=nn.Linear(6, 5), a=nn.ELU(), middle=nn.Linear(5, 5), b=nn.ELU(), head=nn.Linear(5, 3)
     ),
