@@ -9,7 +9,8 @@ from fuaudit.data.readers import Source
 from fuaudit.files import PathLike
 from fuaudit.models.checkpoints import Weights
 from fuaudit.models.specs import Model
-from fuaudit.settings import Settings, read_settings, settings_in
+from fuaudit.settings import Settings
+from fuaudit.settings_file import read_settings, settings_in
 
 # Each argument whose name is not that of its setting.
 RENAMED = {"data": "source", "model": "name"}

@@ -15,7 +15,7 @@ from fuaudit.engine.devices import resolve_device
 from fuaudit.federated.run import holds_run
 from fuaudit.files import PathLike
 from fuaudit.models.checkpoints import Weights
-from fuaudit.settings import SETTINGS_FILE, refuse_loosening
+from fuaudit.settings_file import SETTINGS_FILE, refuse_loosening
 
 
 def attack(

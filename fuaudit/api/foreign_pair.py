@@ -9,16 +9,16 @@ import torch
 from torch import nn
 
 from fuaudit.api.sources import function, read_named
-from fuaudit.audit.audit import DEFAULT_SHADOWS
-from fuaudit.audit.case import Case
+from fuaudit.audit.case import ASSUMED_DELETION, Case
 from fuaudit.audit.result import Input
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.partitions import Role, Split
 from fuaudit.data.requests import Scope, is_request, resolve_request
 from fuaudit.data.tables import column_key
 from fuaudit.errors import InputError, Problems
-from fuaudit.intake.foreign import ForeignPair, foreign_case
+from fuaudit.intake.foreign import foreign_case
 from fuaudit.intake.sets import Sets, join
+from fuaudit.intake.settling import ForeignPair
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
 from fuaudit.models.loading import check_same_layout, weights_for
@@ -26,8 +26,6 @@ from fuaudit.models.specs import Model, for_checkpoint
 from fuaudit.seeds import generator
 from fuaudit.settings import Settings
 from fuaudit.unlearners import create_unlearner, mixed_unlearners
-
-PLACEHOLDERS = 200
 
 
 def case_of_foreign_pair(
@@ -73,13 +71,7 @@ def case_of_foreign_pair(
         part.column(str(group))
     sets = _suspected(_requested(join(parts, settings.data.drop), settings), settings)
     pair = ForeignPair(old, new, architectures, sets, checkpoints.get("init"), transform, trainer)
-    case = foreign_case(
-        pair,
-        settings,
-        unlearners,
-        DEFAULT_SHADOWS * 3 // 2 if settings.audit.shadows is None else settings.audit.shadows,
-        device,
-    )
+    case = foreign_case(pair, settings, unlearners, device)
     is_client = any(np.array_equal(rows, case.forget) for rows in case.federation.clients.values())
     if any(method.scopes == {Scope.CLIENT} for method in unlearners) and not is_client:
         raise InputError(
@@ -178,7 +170,7 @@ def _suspected(sets: Sets, settings: Settings) -> Sets:
         rows = sets.rows | {"forget": sets.rows["candidates"]}
         return replace(sets, rows=rows, names=names, suspects_are="candidate")
     pool = generator(settings.audit.seed, "placeholders").permutation(sets.rows["shadow"])
-    forget, shadow = np.split(pool, [min(PLACEHOLDERS, len(pool) // 10)])
+    forget, shadow = np.split(pool, [min(ASSUMED_DELETION, len(pool) // 10)])
     rows, names = {"forget": forget, "shadow": shadow}, {"forget": sets.names["shadow"]}
     return replace(
         sets, rows=sets.rows | rows, names=sets.names | names, suspects_are="placeholder"

@@ -15,7 +15,8 @@ from fuaudit.files import PathLike, write_whole
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.loading import check_same_layout
 from fuaudit.schema import Result
-from fuaudit.settings import FORMAT, SETTINGS_FILE, Limits, Settings, relative_to, with_paths
+from fuaudit.settings import FORMAT, Limits, Settings
+from fuaudit.settings_file import SETTINGS_FILE, relative_to, with_paths
 
 # Each setting, with an example and what it means.
 TEMPLATE: dict[str, dict[str, tuple[Any, str]]] = {

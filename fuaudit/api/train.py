@@ -30,15 +30,8 @@ from fuaudit.files import PathLike, write_whole
 from fuaudit.models.builtin import MODELS
 from fuaudit.models.state import non_finite
 from fuaudit.schema import Result
-from fuaudit.settings import (
-    SETTINGS_FILE,
-    DataOptions,
-    ModelOptions,
-    Settings,
-    TrainingOptions,
-    relative_to,
-    with_paths,
-)
+from fuaudit.settings import DataOptions, ModelOptions, Settings, TrainingOptions
+from fuaudit.settings_file import SETTINGS_FILE, relative_to, with_paths
 from fuaudit.usercode import names_code
 
 OTHER_RATES = {"sgd": 0.1, "adam": 1e-3, "adamw": 1e-3}

@@ -43,6 +43,10 @@ class Lineup:
     """These two give the scores behind the checks."""
     not_run: dict[str, str]
 
+    @property
+    def needs(self) -> set[Need]:
+        return {need for attack in self.attacks for need in attack.needs}
+
 
 def choose_attacks(names: Sequence[str] | None, threat: str, have: Collection[Need]) -> Lineup:
     """The attacks behind the checks always run, and so does the baseline of any that has one."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fuaudit.audit.result import Check, Verdict
 
 
-def conclude(checks: Mapping[str, Check]) -> tuple[Verdict, str, list[str]]:
+def conclude(checks: Mapping[str, Check], copies_retained: int) -> tuple[Verdict, str, list[str]]:
     """The worst verdict, a summary, and the next steps."""
 
     def worst(*names: str) -> Verdict:
@@ -50,4 +50,9 @@ def conclude(checks: Mapping[str, Check]) -> tuple[Verdict, str, list[str]]:
     if verdict == Verdict.PASS:
         findings.append("A pass means that these attacks failed: it is evidence, not proof.")
         steps.append("Keep this result, and delete the old checkpoint and any training history.")
+    if copies_retained:
+        steps.append(
+            f"{copies_retained:,} forgotten records have exact copies among the retained ones, "
+            "which no unlearning removes. If they are the same people's, delete them too."
+        )
     return verdict, " ".join(findings), steps

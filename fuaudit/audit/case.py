@@ -13,6 +13,9 @@ from fuaudit.federated.history import History
 from fuaudit.models.state import State
 from fuaudit.unlearners.base import Unlearner
 
+ASSUMED_DELETION = 200
+"""How many records are taken to be deleted, where the forget set is not known."""
+
 
 @dataclass(frozen=True)
 class Case:

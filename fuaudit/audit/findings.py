@@ -1,6 +1,7 @@
 """What an audit reports besides its checks."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
@@ -9,8 +10,10 @@ from fuaudit.arrays import Floats, Rows
 from fuaudit.attacks.evidence import Attack, Evidence
 from fuaudit.audit.case import Case
 from fuaudit.audit.checks import defined
+from fuaudit.audit.controls import FEWEST_RECORDS
 from fuaudit.audit.gate import p_values
 from fuaudit.audit.intervals import Estimate, auc, auc_gain, tpr
+from fuaudit.audit.observations import Observer
 from fuaudit.audit.result import AttackResult, Exposure, Figure, Inference
 from fuaudit.audit.sample import Sample
 from fuaudit.data.partitions import by_group
@@ -127,3 +130,28 @@ def _ranked(scores: Floats, groups: Mapping[int, Rows], truth: int) -> Inference
         return None
     rank = sum(mean >= means[truth] for mean in means.values())
     return Inference(rank=rank, candidates=len(means))
+
+
+def gather(
+    observer: Observer, evidence: Evidence, scores: Mapping[str, Floats], exposed: int
+) -> dict[str, Any]:
+    """By their names in the result. `exposed` is how many records may be named."""
+    case, sample, lineup, target = observer.case, observer.sample, observer.lineup, evidence.target
+    deletion = scores[lineup.deletion.name] if lineup.deletion else None
+    found: dict[str, Any] = {}
+    if deletion is not None and "calibrated-before" in scores:
+        alone = scores["calibrated-before"]
+        found["pair_gain"] = gain_in_auc(deletion, alone, sample.forget, sample.holdout)
+    if len(sample.retained) and not len(case.deleted_classes):
+        margins = target.after.margins, target.before.margins
+        found["retained_exposure"] = gain_in_auc(*margins, sample.retained, sample.holdout)
+    if deletion is not None:
+        found["deleted_class"] = deleted_class(case, sample, evidence)
+    if against_retained := [a.name for a in lineup.attacks if a.question == "retained"]:
+        found["departed_client"] = departed_client(case, sample, scores[against_retained[0]])
+    if exposed or len(sample.forget) <= FEWEST_RECORDS:
+        rows = case.row_in_file[sample.rows]
+        every = exposures(rows, sample, scores[lineup.residual.name], deletion)
+        unnamed = [own.model_copy(update={"row": None}) for own in every[:FEWEST_RECORDS]]
+        found["exposed"] = every[:exposed] if exposed else unnamed
+    return found

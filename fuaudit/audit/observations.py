@@ -69,7 +69,7 @@ class Observer:
 
     def train_shadows(self, models: int) -> Shadows:
         case, sample, seed = self.case, self.sample, self.seed
-        needs = {need for attack in self.lineup.attacks for need in attack.needs}
+        needs = self.lineup.needs
         unlearn = "online-unlearned" in needs
         suspects = self._online_suspects()
         online = plan_online(case, suspects, models // 2 * ("online" in needs), unlearn, seed)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fuaudit.arrays import Rows
-from fuaudit.audit.case import Case
+from fuaudit.audit.case import ASSUMED_DELETION, Case
 from fuaudit.data.partitions import by_group
 from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Program
@@ -66,6 +66,8 @@ def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> list[ShadowJo
     count = models - afters
     # A few forgotten records would give the attacks too few examples.
     slots = np.resize(case.forget, max(len(case.forget), FEWEST_DECOYS))
+    if not case.forget_is_known:
+        slots = generator(seed, "slots").permutation(slots)[:ASSUMED_DELETION]
     share = min(1, DECOY_SHARE * len(panel) / len(slots))
     supply = by_group(panel, case.strata[panel])
     jobs = []

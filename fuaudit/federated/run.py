@@ -26,17 +26,8 @@ from fuaudit.models.loading import weights_for
 from fuaudit.models.outputs import reading_logits
 from fuaudit.models.specs import for_data
 from fuaudit.models.state import State, on_device
-from fuaudit.settings import (
-    FORMAT,
-    SETTINGS_FILE,
-    DataOptions,
-    ModelOptions,
-    Settings,
-    TrainingOptions,
-    with_paths,
-    within,
-    write_settings,
-)
+from fuaudit.settings import FORMAT, DataOptions, ModelOptions, Settings, TrainingOptions
+from fuaudit.settings_file import SETTINGS_FILE, with_paths, within, write_settings
 from fuaudit.usercode import names_code, running, same_code
 
 BEFORE = "before.safetensors"

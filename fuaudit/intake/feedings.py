@@ -1,12 +1,11 @@
 """The ways in which the user's records may have been fed to their model, the most usual first."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from math import isqrt
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,14 +24,11 @@ from fuaudit.data.encoding import (
 )
 from fuaudit.errors import InputError
 from fuaudit.intake.layouts import listed_layout, usual_layouts
+from fuaudit.intake.scaling import FITTED, fitting_rows, one_each, rescale, scaling_of, thinned
 from fuaudit.intake.sets import Sets
 from fuaudit.settings import DataOptions
-from fuaudit.usercode import running
 
-IMAGENET = "0.485,0.456,0.406,0.229,0.224,0.225"
-FITTED = ("standard", "min-max")
 FITTED_VALUES = 1 << 24
-Transform = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -52,8 +48,8 @@ def feedings(sets: Sets, options: DataOptions) -> list[Feeding]:
         raise InputError(
             f"{sets.data.name}: the images differ in size. Resize them by --transform."
         )
-    _scaling(normalize, lambda: encode_array(features[:2]))  # Refuses a bad one at once.
-    fitted_on = _thinned(_fitted_on(sets), FITTED_VALUES // features[0].size)
+    scaling_of(normalize, lambda: encode_array(features[:2]))  # Refuses a bad one at once.
+    fitted_on = thinned(fitting_rows(sets), FITTED_VALUES // features[0].size)
     return [
         Feeding(
             description, partial(_encode_array, features, pixels, normalize, fitted_on, arrange)
@@ -71,52 +67,6 @@ def other_normalisations(sets: Sets) -> list[str]:
         colours = encode_array(features[:1]).shape[1] == 3
         return ["0,1", "standard", "0.5,0.5", "0,255", "0,0.00392157", *["imagenet"] * colours]
     return ["0,1", *FITTED, "0,255", "0.1307,0.3081", "0.5,0.5"]
-
-
-def _fitted_on(sets: Sets) -> Rows:
-    """Scalers are usually fitted on the training records. Failing those, all records serve."""
-    return sets.seen if len(sets.rows["retain"]) else np.arange(len(sets.data))
-
-
-def _thinned(rows: Rows, most: int) -> Rows:
-    return rows[:: -(-len(rows) // max(most, 100))]
-
-
-def _scaling(normalize: str | None, sample: Callable[[], Array]) -> tuple[Array, Array]:
-    """What to subtract and to divide by: one number each, or one per channel or column."""
-    if normalize in FITTED:
-        x = sample()
-        axes = (0, *range(2, x.ndim))
-        low, high = np.nanmin(x, axes), np.nanmax(x, axes)
-        mean, scale = low, high - low
-        if normalize == "standard":
-            mean, scale = np.nanmean(x, axes, np.float64), np.nanstd(x, axes, np.float64)
-        return np.nan_to_num(mean), np.where(scale > 0, scale, 1)
-    text = IMAGENET if normalize == "imagenet" else normalize or "0,1"
-    numbers = pd.to_numeric(pd.Series(text.split(",")), errors="coerce").to_numpy(float)
-    mean, scale = np.array_split(numbers, 2)
-    if len(mean) != len(scale) or not np.isfinite(numbers).all() or (scale <= 0).any():
-        raise InputError(
-            f"--normalize {normalize}: give MEAN,STD, or all the means and then all the "
-            "deviations, or standard, min-max or imagenet."
-        )
-    return mean, scale
-
-
-def _one_each(numbers: Array, columns: int) -> Array:
-    if len(numbers) not in (1, columns):
-        raise InputError(
-            f"--normalize: has {len(numbers)} means for {columns} channels or columns. "
-            "Give one, or one for each."
-        )
-    return np.broadcast_to(numbers, columns)
-
-
-def _scaled(x: Array, scaling: tuple[Array, Array]) -> Array:
-    mean, scale = (_one_each(own, x.shape[1]).reshape(-1, *[1] * (x.ndim - 2)) for own in scaling)
-    x -= mean.astype(np.float32)
-    x /= scale.astype(np.float32)
-    return x
 
 
 def _arrangements(features: Array) -> Iterator[tuple[str, bool, Callable[[Tensor], Tensor]]]:
@@ -145,8 +95,8 @@ def _encode_array(
     arrange: Callable[[Tensor], Tensor],
     rows: Rows,
 ) -> Tensor:
-    scaling = _scaling(normalize, lambda: encode_array(features[fitted_on], flat_pixels))
-    x = _scaled(encode_array(features[rows], flat_pixels), scaling)
+    scaling = scaling_of(normalize, lambda: encode_array(features[fitted_on], flat_pixels))
+    x = rescale(encode_array(features[rows], flat_pixels), scaling)
     return arrange(torch.from_numpy(x)).contiguous()
 
 
@@ -156,15 +106,15 @@ def _of_table(sets: Sets, table: pd.DataFrame, options: DataOptions) -> Iterator
     columns, normalize = fit_columns(sets.data.name, table), options.normalize
     numbers = [column.name for column in columns if isinstance(column, Numbers)]
     guess = normalize is None and any(isinstance(column, Categories) for column in columns)
-    scalers = [(normalize, _fitted_on(sets), "")]
+    scalers = [(normalize, fitting_rows(sets), "")]
     if guess and numbers:
-        samples = {len(rows): rows for rows in (_fitted_on(sets), np.arange(len(table)))}
+        samples = {len(rows): rows for rows in (fitting_rows(sets), np.arange(len(table)))}
         scalers += [
             (kind, rows, f", numbers scaled ({kind}) as on {count:,} records")
             for kind, (count, rows) in product(FITTED, samples.items())
         ]
     # The encoder may have been fitted on the training records, and know no other category.
-    trained = table.iloc[_fitted_on(sets)]
+    trained = table.iloc[fitting_rows(sets)]
     narrower = [
         Categories(name=c.name, categories=sorted(trained[c.name].unique()))
         if isinstance(c, Categories)
@@ -173,8 +123,8 @@ def _of_table(sets: Sets, table: pd.DataFrame, options: DataOptions) -> Iterator
     ]
     vocabularies = [columns] if options.columns or narrower == columns else [columns, narrower]
     for (kind, rows, scaled), vocabulary in product(scalers, vocabularies):
-        scaling = _scaling(kind, partial(table[numbers].iloc[rows].to_numpy, float))
-        means, scales = (_one_each(values, len(numbers)) for values in scaling)
+        scaling = scaling_of(kind, partial(table[numbers].iloc[rows].to_numpy, float))
+        means, scales = (one_each(values, len(numbers)) for values in scaling)
         own = {n: {"mean": m, "scale": s} for n, m, s in zip(numbers, means, scales, strict=True)}
         rescaled = [column.model_copy(update=own.get(column.name, {})) for column in vocabulary]
         layouts = usual_layouts(rescaled)
@@ -184,65 +134,14 @@ def _of_table(sets: Sets, table: pd.DataFrame, options: DataOptions) -> Iterator
             encode = partial(_encode_table, sets.data.name, table, layout)
             yield (feeding := Feeding(description + scaled, encode))
             if description and not scaled and (guess or normalize == "standard"):
-                encode = partial(_standardised, feeding, _thinned(rows, 20_000))
+                encode = partial(_standardised, feeding, thinned(rows, 20_000))
                 yield Feeding(f"{description}, numbers and categories all standardised", encode)
 
 
 def _standardised(feeding: Feeding, fitted_on: Rows, rows: Rows) -> Tensor:
-    scaling = _scaling("standard", feeding.encode(fitted_on).numpy)
-    return torch.from_numpy(_scaled(feeding.encode(rows).numpy(), scaling))
+    scaling = scaling_of("standard", feeding.encode(fitted_on).numpy)
+    return torch.from_numpy(rescale(feeding.encode(rows).numpy(), scaling))
 
 
 def _encode_table(source: str, table: pd.DataFrame, layout: list[Column], rows: Rows) -> Tensor:
     return torch.from_numpy(encode_table(source, table.iloc[rows], layout))
-
-
-def transformed(
-    sets: Sets, drop: Sequence[str], normalize: str | None, transform: Transform
-) -> Feeding:
-    """The user's function gets every record in one call, so it cannot be refitted per set."""
-    features = sets.data.features
-
-    def apply(rows: Rows) -> Tensor:
-        with running("--transform"):
-            if isinstance(features, pd.DataFrame):
-                table = without_columns(sets.data.name, features, drop).iloc[rows]
-                return _tensor(transform(_as_pandas_reads_it(table)))
-            batches = (
-                [features[rows]] if features.dtype != object else [x[None] for x in features[rows]]
-            )
-            inputs = [
-                torch.from_numpy(b) if b.dtype.kind == "i" else torch.from_numpy(encode_array(b))
-                for b in batches
-            ]
-            return torch.cat([_tensor(transform(batch)) for batch in inputs])
-
-    every = np.arange(len(sets.data))
-    x = apply(every)
-    if len(x) != len(every) or not x.isfinite().all():
-        raise InputError(
-            f"--transform: gave {len(x):,} records for {len(every):,}, or NaN values. "
-            "Return one finite row per record, in order."
-        )
-    if not torch.allclose(apply(every[:2000]), apply(every[:2000]), equal_nan=True):
-        raise InputError(
-            "--transform: gives another result each time. Switch its augmentation off."
-        )
-    if normalize:
-        x = torch.from_numpy(
-            _scaled(x.float().numpy(), _scaling(normalize, x[_fitted_on(sets)].numpy))
-        )
-    return Feeding("through --transform", lambda rows: x[rows])
-
-
-def _as_pandas_reads_it(table: pd.DataFrame) -> pd.DataFrame:
-    whole = [name for name in table.select_dtypes("number") if (table[name] % 1 == 0).all()]
-    return table.astype(dict.fromkeys(whole, "int64")).replace("", np.nan).reset_index(drop=True)
-
-
-def _tensor(values: Any) -> Tensor:
-    if not isinstance(values, Tensor):
-        array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
-        values = torch.tensor(array.astype(np.float32) if array.dtype == object else array)
-    tensor: Tensor = values.detach().cpu()
-    return tensor.float() if tensor.is_floating_point() or tensor.dtype == torch.bool else tensor

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fuaudit import progress
 from fuaudit.arrays import Rows
+from fuaudit.audit.case import ASSUMED_DELETION
 from fuaudit.data.partitions import DEFAULT_CLIENTS, assign_clients, by_group
 from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Recipe, Trainer
@@ -91,15 +92,16 @@ def plan_training(
         not trainer and (options.clients or 0) != 1 and bool({"clients", "rounds"} & set(given))
     )
     rng = generator(seed, "training")
+    deleted = len(forget) if sets.suspects_are == "forget" else min(len(forget), ASSUMED_DELETION)
     if not len(retained):
-        wanted = (options.train_size or MOST_STAND_INS) - len(forget)
+        wanted = (options.train_size or MOST_STAND_INS) - deleted
         if wanted < 1:
             raise InputError("--train-size counts the forgotten records too. Give a larger one.")
         retained = shares.stand_ins[:wanted]
 
     clients = (options.clients or DEFAULT_CLIENTS) if federated else 1
     # A forget set of about a client's size is taken to be a client.
-    is_client = federated and len(forget) >= 0.5 * (len(forget) + len(retained)) / clients
+    is_client = federated and deleted >= 0.5 * (deleted + len(retained)) / clients
     partition = "iid" if options.partition.startswith("by:") else options.partition
     place = rng.permutation(len(retained))
     holders = assign_clients(
@@ -129,7 +131,9 @@ def plan_training(
     for client, rows in by_group(forget, homes).items():
         everyone[client] = np.concatenate([everyone.get(client, rows[:0]), rows])
     federation = replace(fitted, clients=everyone)
-    return federation, _described(federation, is_fitted) if shadows else "No shadows were trained."
+    return federation, _described(
+        federation, len(fitted.rows) + deleted, is_fitted
+    ) if shadows else "No shadows were trained."
 
 
 def _duration(seconds: float) -> str:
@@ -138,7 +142,7 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} hours"
 
 
-def _described(federation: Federation, is_fitted: bool) -> str:
+def _described(federation: Federation, records: int, is_fitted: bool) -> str:
     recipe = federation.recipe
     how = (
         f"{recipe.optimizer} at rate {recipe.lr:g}"
@@ -148,6 +152,6 @@ def _described(federation: Federation, is_fitted: bool) -> str:
     if len(federation.clients) > 1:
         how += f" in each of {federation.rounds} rounds of {len(federation.clients)} clients"
     return (
-        f"Shadows train on {len(federation.rows):,} records with "
+        f"Shadows train on {records:,} records with "
         f"{'--trainer' if recipe.trainer else how}{', fitted to the before model' * is_fitted}."
     )

@@ -29,8 +29,9 @@ def render_audit(result: AuditResult) -> Group:
         table.add_row(title, *_figures(name, check), Text(check.verdict, STYLES[check.verdict]))
 
     records, shadows = result.records, result.shadow_models
+    compared = f"{records['forget']:,} forgotten records against {records['holdout']:,} unseen ones"
     basis = (
-        f"{records['forget']:,} forgotten records against {records['holdout']:,} unseen ones; "
+        f"{compared if records['forget'] else 'The forgotten records are not known'}; "
         f"{shadows.trained + shadows.cached} shadow models; {result.threat} threat."
     )
     skipped = dict.fromkeys(c.reason for c in result.checks.values() if c.verdict == "skipped")

@@ -9,8 +9,9 @@ import torch
 
 from fuaudit.api.arguments import in_memory, with_arguments
 from fuaudit.api.foreign_pair import case_of_foreign_pair
-from fuaudit.audit.audit import judge_pair, prepare
+from fuaudit.audit.audit import judge_pair
 from fuaudit.audit.influence import _Contrast
+from fuaudit.audit.preparation import prepare
 from fuaudit.data.dataset import from_arrays, from_table
 from fuaudit.data.encoding import fit_encoding
 from fuaudit.data.partitions import assign_clients, by_group

@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 
 import fuaudit
-from fuaudit.settings import read_settings
+from fuaudit.settings_file import read_settings
 
 SETS = "--forget deleted.csv --shadow spare.csv --label outcome"
 QUICK = "--retain kept.csv --optimizer adam --lr 0.005 --epochs 30 --batch-size 64 --shadows 4"

@@ -1,0 +1,69 @@
+"""Choosing an audit's records and attacks, and training its shadows."""
+
+from dataclasses import dataclass, replace
+
+from fuaudit.attacks import Lineup, choose_attacks
+from fuaudit.attacks.evidence import Need
+from fuaudit.audit.blind import balanced
+from fuaudit.audit.case import Case
+from fuaudit.audit.intervals import Estimate
+from fuaudit.audit.observations import Observer, Shadows
+from fuaudit.audit.sample import Sample, draw_sample
+from fuaudit.settings import AuditOptions
+
+SHADOWS_PER_SHARE = 8
+FEWEST_FOR_ONLINE = 8
+FEWEST_RETAINED = 30
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The costly part of an audit, which any after model of the same deletion can share."""
+
+    observer: Observer
+    shadows: Shadows
+    options: AuditOptions
+    blind: Estimate
+
+
+def prepare(case: Case, options: AuditOptions) -> Prepared:
+    blind, notes = Estimate.undefined(), []
+    if case.forget_is_known:
+        case, blind, is_corrected = balanced(case, options.seed)
+        if is_corrected:
+            notes.append(
+                "The forgotten records look unlike the unseen ones, so only similar unseen "
+                "records are compared with them."
+            )
+    sample = draw_sample(case, options.seed)
+    lineup = _lineup(case, sample, options)
+    if lineup.needs & {"online", "server"}:
+        notes.append(
+            "Some attacks trained models on the forgotten records. They were never stored."
+        )
+    case = replace(case, assumptions=[*case.assumptions, *notes])
+    observer = Observer(case, sample, lineup, options.seed)
+    observer.audited()  # Refuses a broken model before any shadow trains.
+    models = options.shadows
+    if models is None:
+        is_class, is_online = len(case.deleted_classes) > 0, "online" in lineup.needs
+        models = default_shadows(len(case.unlearners), is_class, is_online)
+    return Prepared(observer, observer.train_shadows(models), options, blind)
+
+
+def default_shadows(methods: int, whole_class: bool = False, online: bool = False) -> int:
+    """A mix of methods, a deleted class and online attacks each need shadows of their own."""
+    return SHADOWS_PER_SHARE * (2 + (methods > 1) + 2 * whole_class) * (1 + online)
+
+
+def _lineup(case: Case, sample: Sample, options: AuditOptions) -> Lineup:
+    online = options.shadows is None or options.shadows >= FEWEST_FOR_ONLINE
+    have: dict[Need, bool] = {
+        "shadows": options.shadows != 0,
+        "online": online,
+        "online-unlearned": online,
+        "retained": len(sample.kept) >= FEWEST_RETAINED and case.forget_is_known,
+        "history": case.history is not None,
+        "server": not len(case.stand_ins) and case.forget_is_known,
+    }
+    return choose_attacks(options.attacks, options.threat, [need for need in have if have[need]])

@@ -1,0 +1,100 @@
+"""How a foreign model is built and fed, or why that cannot be settled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from fuaudit.errors import Problems, some
+from fuaudit.intake import prechecks
+from fuaudit.intake.feedings import feedings, other_normalisations
+from fuaudit.intake.sets import Sets
+from fuaudit.intake.transforms import Transform, transformed
+from fuaudit.intake.trials import Candidate, Trial, Trials
+from fuaudit.models.architecture import Architecture
+from fuaudit.models.checkpoints import Checkpoint
+from fuaudit.models.loading import weights_for
+from fuaudit.models.state import size_in_bytes
+from fuaudit.seeds import generator
+from fuaudit.settings import Settings
+
+TRIAL_RECORDS, TRIAL_RECORDS_IF_LARGE = 2000, 250
+LARGE_MODEL = 20 << 20
+
+
+@dataclass(frozen=True)
+class ForeignPair:
+    before: Checkpoint
+    after: Checkpoint
+    architectures: Sequence[Architecture]
+    sets: Sets
+    init: Checkpoint | None
+    transform: Transform | None
+    trainer: Callable[..., Any] | None
+
+
+def settle(
+    pair: ForeignPair, settings: Settings, device: torch.device, problems: Problems
+) -> tuple[Trial, list[str]]:
+    """How the model is built and fed, and the other activations that would serve as well."""
+    sets, data, rng = pair.sets, settings.data, generator(settings.audit.seed, "trials")
+    candidates = [Candidate(own, weights_for(own, pair.before)) for own in pair.architectures]
+    is_large = size_in_bytes(candidates[0].before) > LARGE_MODEL
+    most = TRIAL_RECORDS_IF_LARGE if is_large else TRIAL_RECORDS
+    seen, unseen = (rng.permutation(rows)[:most] for rows in (sets.seen, sets.unseen))
+    trials = Trials(sets, seen, unseen, data.classes, device)
+    if pair.transform:
+        ways = [transformed(sets, data.drop, data.normalize, pair.transform)]
+    else:
+        ways = feedings(sets, data)
+    trial, equals, rivals = trials.choose(candidates, ways)
+
+    files = sets.files_of(trials.rows)
+    fault = prechecks.labels_out_of_order(trial, files)
+    if not fault and not pair.transform and not trial.candidate.takes_words:
+        layout = trial.feeding.description.partition(", numbers")[0]
+        others = [
+            (other, option)
+            for option in other_normalisations(sets)
+            for way in feedings(sets, data.under({"normalize": option}))
+            if way.description == layout or (way.description == trial.feeding.description)
+            for other in trials.run(trial.candidate, [way])
+        ]
+        if others:
+            other, option = min(others, key=lambda found: trials.score(found[0]))
+            fault = prechecks.better_normalised(trials, trial, other, option, files)
+    chance = prechecks.near_chance(trial, pair.before.name, files)
+    if chance and not fault and len(trial.classes) == 2:
+        # With two classes reversed, the worst way of feeding the model looks like the best.
+        reverse = Trials(sets, seen, unseen, trial.classes[::-1], device).choose(candidates, ways)[
+            0
+        ]
+        if not prechecks.near_chance(reverse, pair.before.name, files):
+            fault = prechecks.reorder(files, reverse.classes)
+    problems.add(chance)
+    problems.add(fault)
+    if rivals and not (fault or chance):
+        options = some(
+            dict.fromkeys(
+                f"{t.architecture.name} {t.feeding.description}".strip() for t in [trial, *rivals]
+            ),
+            3,
+        )
+        problems.add(
+            f"{pair.before.name}: the data does not settle how to run it ({options}). Say which, "
+            "with --activation, --model, --normalize or --transform."
+        )
+    names = (own.architecture.name for own in equals if own.candidate is not trial.candidate)
+    return trial, list(dict.fromkeys(name.partition(" with ")[2] for name in names))
+
+
+def described(trial: Trial) -> str:
+    text = f"The model is read as {trial.architecture.name}"
+    if trial.reading != "logits":
+        text += f", returning {trial.reading}"
+    if trial.feeding.description:
+        text += f", fed {trial.feeding.description}"
+    if not all(name == str(at) for at, name in enumerate(trial.classes)):
+        text += f", with the classes {some(trial.classes, 4)}"
+    return f"{text}.".replace("....", "...")

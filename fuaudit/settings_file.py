@@ -1,0 +1,130 @@
+"""Reading and writing `fuaudit.toml`, and what a file that was merely found may not do."""
+
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from fuaudit.data.readers import is_name
+from fuaudit.data.requests import is_request, with_files_moved
+from fuaudit.errors import InputError, reading
+from fuaudit.files import write_whole
+from fuaudit.schema import Options
+from fuaudit.settings import FORMAT, AuditOptions, Limits, Settings
+from fuaudit.usercode import names_code, relocated, same_code
+
+SETTINGS_FILE = "fuaudit.toml"
+
+
+def read_settings(path: Path) -> Settings:
+    """Its paths, which are relative to the file, come back relative to the current folder."""
+    values = _document(path).unwrap()
+    if values.get("format", FORMAT) != FORMAT:
+        raise InputError(
+            f"{path}: has format {values['format']}, and this fuaudit reads {FORMAT}. Upgrade it."
+        )
+    return with_paths(Settings.parse(values, path), within(path.parent))
+
+
+def settings_in(folder: Path, named: Collection[object] = ()) -> Settings:
+    """The file that lies in `folder`. It may name only code that the caller has `named` too."""
+    path = folder / SETTINGS_FILE
+    if not path.exists():
+        return Settings()
+    settings = read_settings(path)
+    data, specs = settings.data, [settings.model.name, settings.training.trainer]
+    specs += [data.source, *data.forget, data.shadow, data.retain, data.holdout, data.transform]
+    specs.append(data.candidates)
+    always = (data.transform, settings.training.trainer)
+    for spec in filter(None, specs):
+        if (names_code(spec) or spec in always) and not any(same_code(spec, own) for own in named):
+            raise InputError(
+                f"{path}: would run the code {spec}, which a file that was merely found may not "
+                f"do. If you trust it, name that code yourself or pass --config {path}."
+            )
+    return settings
+
+
+def with_paths(settings: Settings, move: Callable[[str], str]) -> Settings:
+    """The same settings, with every path changed by `move`."""
+
+    def moved(spec: Any) -> Any:
+        if isinstance(spec, list):
+            return [moved(own) for own in spec]
+        if names_code(spec):
+            return relocated(spec, move)
+        if is_request(spec):
+            return with_files_moved(spec, move)
+        return spec if is_name(spec) else move(spec)
+
+    def section(options: Options, *paths: str) -> Options:
+        return options.under({k: moved(v) for k, v in options.given().items() if k in paths and v})
+
+    model = section(settings.model, "init", *["name"] * names_code(settings.model.name))
+    data = section(
+        settings.data,
+        "source",
+        "forget",
+        "shadow",
+        "retain",
+        "holdout",
+        "candidates",
+        "columns",
+        "transform",
+    )
+    training = section(settings.training, "trainer")
+    return settings.under({"data": data, "model": model, "training": training})
+
+
+def within(folder: Path) -> Callable[[str], str]:
+    return lambda path: path if folder == Path() else str(folder / path)
+
+
+def relative_to(folder: Path) -> Callable[[str], str]:
+    """Paths are stored relative to the file that names them, so that all can move together."""
+
+    def move(path: str) -> str:
+        relative = Path(os.path.relpath(Path(path).resolve(), folder.resolve())).as_posix()
+        return f"./{relative}" if is_name(relative) else relative
+
+    return move
+
+
+def refuse_loosening(settings: Settings, path: Path) -> None:
+    """A file that was merely found may have come from whoever made the checkpoints."""
+    faults = [
+        f"loosens the limit of {name}"
+        for name, default in Limits()
+        if getattr(settings.limits, name) > default
+    ]
+    if settings.audit.threat != AuditOptions().threat:
+        faults.append("weakens the threat")
+    if settings.audit.exposed:
+        faults.append("puts records' rows in the result")
+    if not settings.audit.gate:
+        faults.append("switches the gate off")
+    if faults:
+        raise InputError(
+            f"{path}: {' and '.join(faults)}, which a file that was merely found may not do. "
+            f"If you trust it, pass it as --config {path}."
+        )
+
+
+def write_settings(path: Path, sections: dict[str, dict[str, Any]]) -> None:
+    """Update the file, keeping the user's other settings and comments."""
+    document = _document(path) if path.exists() else tomlkit.document()
+    document["format"] = FORMAT
+    for name, values in sections.items():
+        table = document.setdefault(name, tomlkit.table())
+        for key, value in values.items():
+            if value is not None and value != []:
+                table[key if key in table else key.replace("_", "-")] = value
+    document.setdefault("limits", Limits().model_dump())
+    write_whole(path, tomlkit.dumps(document))
+
+
+def _document(path: Path) -> tomlkit.TOMLDocument:
+    with reading(path, "a TOML file", "Correct it."):
+        return tomlkit.parse(path.read_text(encoding="utf-8-sig"))
