@@ -79,7 +79,13 @@ def with_paths(settings: Settings, move: Callable[[str], str]) -> Settings:
 
 
 def within(folder: Path) -> Callable[[str], str]:
-    return lambda path: path if folder == Path() else str(folder / path)
+    def move(path: str) -> str:
+        if path.startswith(".."):
+            # The folder may not exist yet, and then nothing can be reached through it.
+            return os.path.normpath(folder.resolve() / path)
+        return path if folder == Path() else str(folder / path)
+
+    return move
 
 
 def relative_to(folder: Path) -> Callable[[str], str]:

@@ -51,7 +51,16 @@ class Calibration:
         residuals = margins - level.fitted(margins)
         size = np.abs(residuals)
         floor = 0.1 * size[self.known].mean() + 1e-6 * margins.std() + 1e-12
-        return np.asarray(residuals / np.exp(self._scale.fitted(np.log(size + floor))))
+        return np.asarray(
+            residuals
+            / np.exp(
+                np.clip(
+                    self._scale.fitted(np.log(size + floor)),
+                    np.log(floor),
+                    np.log(size.max() + floor),
+                )
+            )
+        )
 
 
 class _Regression:

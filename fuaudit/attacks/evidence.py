@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from fuaudit.arrays import Floats, Mask, Rows
+from fuaudit.attacks.alignment import aligned
 from fuaudit.engine.engine import Engine
 from fuaudit.federated.history import History
 from fuaudit.models.scores import margins
@@ -47,6 +48,10 @@ class Models:
     public: Rows
     """Records of the attacker's own, to estimate statistics from."""
     seed: int
+
+    @cached_property
+    def comparable_after(self) -> State:
+        return aligned(self.engine.module, self.before, self.after)
 
 
 Probe = Callable[[Models, Rows], Floats]

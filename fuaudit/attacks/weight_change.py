@@ -46,7 +46,7 @@ def weight_change(models: Models, rows: Rows) -> Floats:
     whiteners = [[_whitener(torch.as_tensor(moment)) for moment in own] for own in moments]
     changes = []
     for name, (of_inputs, of_errors) in zip(named, whiteners, strict=True):
-        change = as_matrix(models.after, name) - as_matrix(models.before, name)
+        change = as_matrix(models.comparable_after, name) - as_matrix(models.before, name)
         change = of_errors.T @ change @ of_inputs
         change = change / (change.norm() + TINY)
         changes.append((change, _flattened(change)))

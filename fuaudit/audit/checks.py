@@ -95,6 +95,8 @@ def judge(name: str, estimate: Estimate, limit: float, records: int, undefined: 
 def _to_settle(estimate: Estimate, floor: float, ceiling: float, records: int) -> str:
     room = min(abs(estimate.value - floor), abs(estimate.value - ceiling))
     reach = max(estimate.high - estimate.value, estimate.value - estimate.low)
+    if estimate.high - estimate.low > 2 * (ceiling - floor):
+        return "It is wide, because these records leave little trace. Audit a much larger deletion."
     if reach > 5 * room:
         return "The value is so near it that only a clearly better model would settle this."
     needed = float(f"{1.2 * records * (reach / room) ** 2:.2g}")

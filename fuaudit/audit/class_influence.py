@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fuaudit.arrays import Floats, Rows
-from fuaudit.audit.intervals import Estimate
+from fuaudit.audit.intervals import TAIL, Estimate
 from fuaudit.engine.engine import Engine
 from fuaudit.models.scores import margins
 from fuaudit.models.state import State
@@ -22,7 +22,7 @@ RIDGE = 10
 
 @dataclass(frozen=True)
 class ClassView:
-    """What one model knows of the deleted classes."""
+    """What one model knows of a deleted class."""
 
     margins: Floats
     """On the forget set."""
@@ -30,16 +30,24 @@ class ClassView:
     """How far a new output layer, fitted on shadow data, parts the class from the others."""
 
 
-def view_class(engine: Engine, state: State, forget: Rows, fit: Rows, others: Rows) -> ClassView:
-    classes, test = np.unique(engine.labels(forget)), np.concatenate([forget, others])
+def view_class(
+    engine: Engine, state: State, forget: Rows, fit: Rows, others: Rows
+) -> list[ClassView]:
+    """One view per class of `forget`: pooled, a class that is still held would be averaged away."""
+    labels, test = engine.labels(forget), np.concatenate([forget, others])
     x, held = (engine.features(state, rows).astype(np.float64) for rows in (fit, test))
     mean, scale = x.mean(0), x.std(0) + 1e-9
     x, held = (x - mean) / scale, (held - mean) / scale
-    truth = np.isin(engine.labels(fit), classes)
+    truth = engine.labels(fit)[:, None] == np.unique(labels)
     layer = np.linalg.solve(x.T @ x + RIDGE * len(x) * np.eye(x.shape[1]), x.T @ truth)
-    inside, outside = np.split(held @ layer, [len(forget)])
-    parting = (inside.mean() - outside.mean()) / np.sqrt((inside.var() + outside.var()) / 2 + 1e-12)
-    return ClassView(margins(engine.logits(state, forget), engine.labels(forget)), float(parting))
+    own_margins, views = margins(engine.logits(state, forget), labels), []
+    for label, scores in zip(np.unique(labels), (held @ layer).T, strict=True):
+        inside, outside = scores[: len(forget)][labels == label], scores[len(forget) :]
+        spread = np.sqrt((inside.var() + outside.var()) / 2 + 1e-12)
+        views.append(
+            ClassView(own_margins[labels == label], (inside.mean() - outside.mean()) / spread)
+        )
+    return views
 
 
 def measure_class_influence(
@@ -68,9 +76,9 @@ def measure_class_influence(
 
 
 def _placed(after: float, before: float, references: Floats) -> Estimate:
-    """With the interval in which one more reference would fall."""
+    """With the interval in which one more reference would fall in all three ways."""
     count, centre = len(references), references.mean()
-    margin = stdtrit(count - 1, 0.975) * references.std(ddof=1) * np.sqrt(1 + 1 / count)
+    margin = stdtrit(count - 1, 1 - TAIL / 3) * references.std(ddof=1) * np.sqrt(1 + 1 / count)
     span = before - centre
     if not span > margin:
         return Estimate.undefined()

@@ -45,7 +45,12 @@ def _enough_records(sample: Sample) -> Control:
     return _control(
         min(forget, holdout) >= FEWEST_RECORDS,
         f"The audit has {forget:,} forgotten and {holdout:,} holdout records that are independent.",
-        f"A pass needs {FEWEST_RECORDS} of each: audit several deletions together.",
+        f"A pass needs {FEWEST_RECORDS} of each: "
+        + (
+            "audit several deletions together."
+            if forget < FEWEST_RECORDS
+            else "give more unseen records."
+        ),
     )
 
 
@@ -58,7 +63,8 @@ def before_shows_trace(holds: bool) -> Control:
         False,
         "The audit finds no trace of the forgotten records even in the before model, so it cannot "
         "show that one was removed.",
-        "Check the order of the two files, give --retain, or audit a larger deletion.",
+        "Check the order of the two files, or audit a larger deletion. For a pair made elsewhere, "
+        "give --retain.",
     )
 
 
@@ -135,5 +141,6 @@ def _shadows_resemble_before(sample: Sample, evidence: Evidence) -> Control:
         bool(np.all(np.abs(own - mean) <= ACCURACY_TOLERANCE + 2 * noise)),
         f"Shadows are {mean[0]:.0%} accurate on seen records and {mean[1]:.0%} on unseen ones; "
         f"the before model is {own[0]:.0%} and {own[1]:.0%}.",
-        "They are too unlike it to attack it: give the true training recipe, or more shadow data.",
+        "They are too unlike it to attack it: give the true training recipe, or more shadow data "
+        "(in a run, a lower --train-size).",
     )

@@ -70,9 +70,12 @@ def controlled(
         confounded = kind in CONFOUNDING and name != "influence"
         if confounded or (kind == "enough_records" and not is_decisive):
             return overruled(check, controls[kind].detail, Verdict.INCONCLUSIVE, Verdict.FAIL)
-    if failing:
-        return overruled(check, controls[failing[0]].detail, Verdict.INCONCLUSIVE)
     floor, ceiling = CHECKS[name].allowed(check.limit)
+    if failing:
+        # A fail that rests on a side test, and not on the interval, needs sound references.
+        is_beyond = (check.low or 0) > ceiling or (check.high or 0) < floor
+        doubted = [Verdict.INCONCLUSIVE] + [Verdict.FAIL] * (not is_beyond)
+        return overruled(check, controls[failing[0]].detail, *doubted)
     for attack in attacks:
         if not name.startswith(attack.question.replace("baseline", "deletion")):
             continue
@@ -81,9 +84,7 @@ def controlled(
             check = overruled(check, f"The attack {attack.name} gave no usable scores.")
         elif value is not None and not floor <= value <= ceiling:
             reason = f"The attack {attack.name} reached {value:.2f}, past the limit."
-            check = overruled(
-                check, f"{reason} Give --retain and the true recipe, or more --shadows."
-            )
+            check = overruled(check, f"{reason} Train more --shadows.")
     return check
 
 

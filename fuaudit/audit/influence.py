@@ -39,13 +39,13 @@ class _Contrast:
         root = np.sqrt(weights)
         self.solver = np.linalg.pinv(self.design[self.holdout] * root[:, None], rcond=1e-10) * root
         leverage = np.einsum("ij,ji->i", self.design[self.holdout], self.solver)
-        self.inflation = 1 / np.maximum(1 - leverage, 0.01)
+        inflation = 1 / np.maximum(1 - leverage, 0.01)
 
         counts = [np.bincount(strata[part], minlength=strata.max() + 1) for part in self.parts]
         like_forget = weights**2 * (counts[0] / np.maximum(counts[1], 1))[strata[self.holdout]]
         sampling = like_forget / like_forget.sum() * (self.shares**2).sum()
         fitting = (self.shares @ self.design[self.forget] @ self.solver) ** 2
-        self.variance_weights = (sampling + fitting) * self.inflation
+        self.variance_weights = (sampling / 2 + fitting) * inflation
 
         # Within strata, so that a class's bias can neither fake a slope nor inflate it.
         own = strata[self.holdout]
@@ -67,7 +67,11 @@ class _Contrast:
         return float(self.shares @ residuals[self.forget])
 
     def covariance(self, first: Floats, second: Floats) -> float:
-        return float(self.variance_weights @ (first * second)[self.holdout])
+        """Sampling noise is half the holdout's estimate and half the forget set's own, since one
+        odd forgotten record can move a mean further than any in the holdout suggests."""
+        own = [r[self.forget] - self.signal(r) for r in (first, second)]
+        within = self.shares**2 @ (own[0] * own[1]) / max(1 - self.shares @ self.shares, 0.5)
+        return float(within / 2 + self.variance_weights @ (first * second)[self.holdout])
 
 
 @dataclass(frozen=True)
@@ -80,15 +84,17 @@ class Influence:
     _groups: Rows
     _widening: float
 
-    def spread_p_value(self, rng: np.random.Generator) -> float:
+    def spread_p_value(self, rng: np.random.Generator, wary: bool = False) -> float:
         """Low where records stand out one by one, though over- and under-forgetting may cancel.
 
         A permutation test of the squared residuals within strata, on one record per group, or 1 if
-        their excess is slight. Resampling the holdout instead would miss the heavy tail.
+        their excess is slight and it is not `wary`. Resampling the holdout would miss the tail.
         """
         contrast = self._contrast
-        squares = np.stack([self._old, self._new]) ** 2
-        squares[:, contrast.holdout] *= contrast.inflation
+        # Refitted on both sets, or the holdout's own fit would make its residuals the smaller.
+        both, root = np.column_stack([self._old, self._new]), np.sqrt(contrast.weights)[:, None]
+        fit = np.linalg.lstsq(contrast.design * root, both * root, rcond=1e-10)[0]
+        squares = (both - contrast.design @ fit).T ** 2
         weighted = np.vstack([squares * contrast.weights, contrast.weights]).T
         single = np.sort(np.unique(self._groups, return_index=True)[1])
         sums = np.zeros((1 + PERMUTATIONS, 3))
@@ -99,16 +105,16 @@ class Influence:
                 draw += own[rng.choice(len(rows), forgotten, replace=False, shuffle=False)].sum(0)
         means = sums[:, :2] / sums[:, 2:]
         old_excess, new_excess = means[0] - means[1:].mean(0)
-        if not new_excess > SPREAD_SHARE**2 * old_excess:
+        if not new_excess > SPREAD_SHARE**2 * old_excess and not wary:
             return 1.0
         return float(np.mean(means[:, 1] >= means[0, 1]))
 
-    def rebound_p_value(self, healed: Floats) -> float:
+    def rebound_p_value(self, healed: Floats, wary: bool = False) -> float:
         """Low where influence returns in `healed`, the margins after more training without the
-        records, or 1 if the return is slight."""
+        records, or 1 if the return is slight and it is not `wary`."""
         contrast = self._contrast
         change = contrast.residuals(healed) - self._new
-        if not contrast.signal(change) > REBOUND_SHARE * contrast.signal(self._old):
+        if not contrast.signal(change) > REBOUND_SHARE * contrast.signal(self._old) and not wary:
             return 1.0
         deviation = self._widening * np.sqrt(contrast.covariance(change, change))
         return float(ndtr(-contrast.signal(change) / deviation))

@@ -15,9 +15,10 @@ from fuaudit.seeds import generator
 
 # P-values at which a sign of disguise withholds a pass, alone or with the other, and fails.
 DOUBTFUL, DOUBTFUL_TOGETHER, CERTAIN = 0.01, 0.1, 0.001
+SMALL_EDIT = 0.3
 UNEVEN = (
-    "Some forgotten records are still held and others are overshot: the average hides it, but one "
-    "by one they differ from unseen records."
+    "Some forgotten records still stand out from unseen ones, for better or worse, though the "
+    "average hides it."
 )
 COMES_BACK = (
     "The forgotten records are only covered up: their effect comes back when the after model "
@@ -33,11 +34,16 @@ def check_influence(
     if not len(case.deleted_classes):
         return _of_records(observer, sample, shadows, evidence, limit)
     if not shadows.without_class:
-        reason = "A deleted class needs references without it: train 6 or more --shadows."
+        reason = "A deleted class needs references without it: train more --shadows."
         return Check(limit=limit, verdict=Verdict.INCONCLUSIVE, reason=reason), True
     before, after = map(observer.view_class, (case.before, case.after))
     checks = []
-    for sign, estimate in measure_class_influence(before, after, shadows.without_class).items():
+    estimates = [
+        found
+        for old, new, *references in zip(before, after, *shadows.without_class, strict=True)
+        for found in measure_class_influence(old, new, references).items()
+    ]
+    for sign, estimate in estimates:
         undefined = "The before model does not stand apart from references without the class."
         check = judge("influence", estimate, limit, len(sample.forget), undefined)
         reason = check.reason
@@ -48,7 +54,13 @@ def check_influence(
     others = sample.without(case.deleted_classes)
     if len(others.forget) and len(others.holdout):
         # Records of other classes need their own test, which the deleted class would drown.
-        checks.append(_of_records(observer, others, shadows, evidence, limit)[0])
+        check, others_show_trace = _of_records(observer, others, shadows, evidence, limit)
+        if not others_show_trace:
+            reason = (
+                "The forgotten records of other classes are too few to judge. Audit them apart."
+            )
+            check = overruled(check, reason, Verdict.INCONCLUSIVE)
+        checks.append(check)
     return max(checks, key=lambda c: (c.verdict.severity, abs(c.value or 0))), shows_trace
 
 
@@ -74,18 +86,21 @@ def _of_records(
     if check.verdict == Verdict.FAIL or check.value is None:
         return check, True
 
-    spread = influence.spread_p_value(generator(evidence.seed, "spread"))
+    # A small edit of the before model is how a 0 is staged, and stand-ins blunt both tests.
+    wary = len(observer.case.stand_ins) > 0 and target.distance < SMALL_EDIT
+    spread = influence.spread_p_value(generator(evidence.seed, "spread"), wary)
     rebound = 1.0
     if evidence.shadows:
-        rebound = influence.rebound_p_value(neighbours.corrected(observer.healed().margins))
-    if min(spread, rebound) > DOUBTFUL and max(spread, rebound) > DOUBTFUL_TOGETHER:
+        rebound = influence.rebound_p_value(neighbours.corrected(observer.healed().margins), wary)
+    doubtful = DOUBTFUL_TOGETHER if wary else DOUBTFUL
+    if min(spread, rebound) > doubtful and max(spread, rebound) > DOUBTFUL_TOGETHER:
         return check, True
     reason = COMES_BACK if rebound < spread else UNEVEN
     # Inexact references can raise these signs by themselves.
     if observer.case.exact_references and min(spread, rebound) <= CERTAIN:
         return check.model_copy(update={"verdict": Verdict.FAIL, "reason": reason}), True
     doubt = (
-        f"There is a sign that {reason[0].lower()}{reason[1:]} More forgotten records, or --retain "
-        "and the true recipe, would settle it."
+        f"There is a sign that {reason[0].lower()}{reason[1:]} "
+        f"{'--retain' if wary else 'An audit of more forgotten records'} would settle it."
     )
     return overruled(check, doubt, Verdict.INCONCLUSIVE), True

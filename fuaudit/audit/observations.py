@@ -42,7 +42,8 @@ class Shadows:
     references: Floats
     embedding: Floats
     """Each record's hidden features in a few references, where the sample has helpers."""
-    without_class: list[ClassView]
+    without_class: list[list[ClassView]]
+    """For each reference that never saw them, its view of each deleted class."""
     online: Online | None
     trained: int
 
@@ -118,7 +119,7 @@ class Observer:
         with progress.stage("Seeing whether the records come back", len(job.rows) * job.epochs):
             return self.outputs(self.case.engine.run([fedavg(job, self.case.after)])[0])
 
-    def view_class(self, state: State) -> ClassView:
+    def view_class(self, state: State) -> list[ClassView]:
         case, rng = self.case, generator(self.seed, "class")
         forget = case.forget[np.isin(case.labels[case.forget], case.deleted_classes)]
         others = self.sample.rows[self.sample.test]
@@ -136,7 +137,7 @@ class Observer:
             own = probe(models, self.sample.rows[wanted])
             measures[probe] = np.zeros((len(self.sample.rows), own.shape[1]), np.float32)
             measures[probe][wanted] = own
-        distance = relative_distance(models.before, models.after)
+        distance = relative_distance(models.before, models.comparable_after)
         return replace(pair, measures=measures, distance=distance)
 
     def _pairs(self, jobs: list[ShadowJob]) -> tuple[list[Pair], Floats, Floats]:

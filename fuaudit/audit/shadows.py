@@ -74,12 +74,17 @@ def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> list[ShadowJo
     for index in range(count):
         rng, homes, decoys = generator(seed, "decoys", index // 2), [], []
         for stratum, rows in by_group(slots, case.strata[slots]).items():
-            available = rng.permutation(supply.get(stratum, panel[:0]))[index % 2 :: 2]
-            decoys.append(available[: math.ceil(share * len(rows))])
+            available = rng.permutation(supply.get(stratum, panel[:0]))
+            wanted = min(math.ceil(share * len(rows)), len(available) // 3)
+            decoys.append(available[index % 2 :: 2][:wanted])
             homes.append(rng.permutation(rows)[: len(decoys[-1])])
         turns = range(index * afters // count, (index + 1) * afters // count)
         methods = tuple(case.unlearners[turn % len(case.unlearners)] for turn in turns)
         chosen = np.concatenate(decoys)
+        if not len(chosen):
+            raise InputError(
+                "Too few shadow records are like the forgotten ones. Give more of their classes."
+            )
         federation = _in_place_of(
             case, np.concatenate(homes), chosen, derive(seed, "shadow", index)
         )

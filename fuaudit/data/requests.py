@@ -18,6 +18,7 @@ from fuaudit.seeds import generator
 
 KINDS = "client|class|random|rows|where"
 _FILE = re.compile(rf"(rows:|\s+in\s+)([^=!<>'\"]+?)(?=\s+(?:and|or)\s|,\s*(?:{KINDS}):|$)")
+FEWEST_ALIKE = 60
 FORMS = "client:3, class:7, random:0.05, rows:FILE or where:CONDITION"
 
 
@@ -79,8 +80,12 @@ def resolve_request(terms: Sequence[str], data: Dataset, split: Split, seed: int
             selected = _select(kind, argument.strip(), data, split)
             chosen &= selected
             # IID and Dirichlet clients differ by class alone, so all unseen records serve.
-            # Nor does a condition on identifiers, which no unseen record can meet, narrow them.
-            describes = kind == "where" and (selected & ~training).any() and " in " not in part
+            # Nor does a condition on identifiers, which few unseen records meet, narrow them.
+            describes = (
+                kind == "where"
+                and np.sum(selected & ~training) >= FEWEST_ALIKE
+                and " in " not in part
+            )
             if describes or kind == "class" or (kind == "client" and split.names):
                 like &= selected
         if not (chosen & training).any():

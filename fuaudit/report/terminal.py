@@ -70,7 +70,7 @@ def _findings(result: AuditResult) -> list[str]:
         scores = ranked.residual if ranked.deletion is None else ranked.deletion
         lines.append(
             f"Candidates likeliest to have been deleted: rows "
-            f"{some(ranked.rows[(-scores).argsort()], 10)}."
+            f"{some(ranked.rows[(-scores).argsort()[:10]], 10)}."
         )
     return lines
 

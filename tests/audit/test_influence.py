@@ -63,3 +63,14 @@ def test_over_and_under_forgetting_that_cancel_are_flagged():
         sum(measure(seed, 0).spread_p_value(np.random.default_rng(0)) <= 0.01 for seed in range(20))
         <= 1
     )
+
+
+def test_many_small_classes_raise_no_false_spread():
+    strata, alarms = np.resize(np.arange(100), 900), 0
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        before, after, *references = rng.normal(1, 3, 900) + rng.normal(size=(10, 900))
+        before[:400] += 1
+        found = measure_influence(before, after, np.array(references), strata, np.arange(900), 400)
+        alarms += found.spread_p_value(rng) <= 0.02
+    assert alarms <= 1

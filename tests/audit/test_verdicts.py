@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 import fuaudit
@@ -186,3 +187,27 @@ def test_every_attack_runs_and_calibration_beats_the_difference_classifiers(in_r
         assert attacks[name].auc > 0.54, name
     for attack in attacks.values():
         assert attack.question != "residual" or abs(attack.auc - 0.5) < 0.08, attack.name
+
+
+def test_shuffled_and_rescaled_hidden_units_hide_nothing_from_the_weight_attacks(in_run):
+    state = load_file(fuaudit.unlearn("retrain", settings={"same-start": True}, force=True).after)
+    plain = {name: tensor * 1.0001 for name, tensor in state.items()}
+    order, scale = np.random.default_rng(0).permutation(128), torch.linspace(0.5, 2, 128)
+    disguised = state | {
+        "fc1.weight": state["fc1.weight"][order] * scale[:, None],
+        "fc1.bias": state["fc1.bias"][order] * scale,
+        "fc2.weight": state["fc2.weight"][:, order].contiguous() / scale,
+    }
+    results = []
+    for own in (plain, disguised):
+        save_file(own, "other.safetensors")
+        results.append(audit("other.safetensors", shadows=12))
+    first, second = (result.checks["deletion_auc"].value for result in results)
+    assert second == pytest.approx(first, abs=0.02)
+    assert results[1].pair_gain.low > 0.02
+
+
+def test_one_class_that_is_still_held_fails_a_deletion_of_several(in_run):
+    made = fuaudit.unlearn("retrain", forget=["class:0", "class:7"], force=True)
+    result = audit(made.after, forget=["class:0", "class:3", "class:7"], shadows=16)
+    assert result.checks["influence"].verdict == "fail"

@@ -19,8 +19,8 @@ def gate():
     for seed in range(11):
         with tempfile.TemporaryDirectory() as folder:
             made = fuaudit.unlearn("retrain", dir=folder, seed=seed)
-            untouched = fuaudit.attack(made.before, made.before, attacks=[]).checks["influence"]
-            retrained = fuaudit.attack(made.before, made.after, attacks=[])
+            untouched = fuaudit.attack(made.before, made.before).checks["influence"]
+            retrained = fuaudit.attack(made.before, made.after)
         check = retrained.checks["influence"]
         print(
             f"{seed:4}  {made.trained.test_accuracy:8.1%}  {untouched.verdict:9}  {check.verdict} "

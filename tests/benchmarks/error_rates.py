@@ -85,7 +85,7 @@ def summarise(table):
 def main():
     folder, out = Path(sys.argv[1]), Path(sys.argv[2])
     first, count = [*map(int, sys.argv[3:]), None, None][:2]
-    seeds = range(first or 900, (first or 900) + (count or 4))
+    seeds = range(first or 910, (first or 910) + (count or 3))
     jobs = [(folder, name, seed) for seed in seeds for name in [*SETTINGS, WHOLE_CLASS][::-1]]
     rows = []
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:

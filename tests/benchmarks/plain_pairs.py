@@ -117,7 +117,7 @@ def image_task(data, name, rng, out):
 
         base = timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()
         torch.save(base, out / "base.pt")
-        options += ["--init", "base.pt", "--shadows", "4"]
+        options += ["--init", "base.pt"]
 
     def build():
         if name == "cifar-resnet":

@@ -11,6 +11,7 @@ from fuaudit.api.arguments import in_memory, with_arguments
 from fuaudit.api.foreign_pair import case_of_foreign_pair
 from fuaudit.audit.audit import judge_pair
 from fuaudit.audit.influence import _Contrast
+from fuaudit.audit.neighbours import Neighbours
 from fuaudit.audit.preparation import prepare
 from fuaudit.data.dataset import from_arrays, from_table
 from fuaudit.data.encoding import fit_encoding
@@ -20,7 +21,6 @@ from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Recipe, Task
 from fuaudit.federated.fedavg import Federation, fedavg
 from fuaudit.models.builtin import builtin
-from fuaudit.models.scores import margins
 from fuaudit.settings import AuditOptions, Limits, Settings
 
 CPU = torch.device("cpu")
@@ -181,21 +181,23 @@ class World:
         """Ascent with descent on retained records, stopped where this very audit's mean is 0."""
         case, sample = prepared.observer.case, prepared.observer.sample
         own = np.concatenate([sample.forget, sample.holdout])
-        rows, rng = sample.rows[own], np.random.default_rng(self.seed)
+        rows, rng, shadows = sample.rows[own], np.random.default_rng(self.seed), prepared.shadows
+        near = Neighbours(shadows.embedding, shadows.references, sample.labels, sample.helpers, own)
         contrast = _Contrast(
             prepared.shadows.references[:, own].mean(0), case.strata[rows], len(sample.forget)
         )
 
         def signal(model):
-            return contrast.signal(
-                contrast.residuals(margins(case.engine.logits(model, rows), case.labels[rows]))
-            )
+            scores = near.corrected(prepared.observer.outputs(model).margins)
+            return contrast.signal(contrast.residuals(scores))
 
         model, last, loss = self.before, signal(self.before), self._loss(0.3)
         recipe = Recipe(lr=0.02 if "cnn" in self.setting.model else 0.05, batch_size=64)
-        for epoch in range(500 if last > 0 else 0):
-            mixed = np.concatenate([self.forget, rng.permutation(self.retained.rows)[:600]])
-            (stepped,) = self.engine.train([Task(model, mixed, recipe, epoch, loss)])
+        for leg in range(100 if last > 0 else 0):
+            stepped = model
+            for epoch in range(5 * leg, 5 * leg + 5):
+                mixed = np.concatenate([self.forget, rng.permutation(self.retained.rows)[:600]])
+                (stepped,) = self.engine.train([Task(stepped, mixed, recipe, epoch, loss)])
             now = signal(stepped)
             if np.isnan(now):
                 return None
