@@ -20,20 +20,23 @@ CHANCE_AUC = 0.55
 MOST_SHARED = 0.1
 
 
-def near_chance(trial: Trial, before: str, data: str) -> str | None:
-    """By ranking and not by accuracy, which a dominant class makes high whatever the inputs."""
+def _ranking(trial: Trial) -> float:
+    """The mean AUC of each class against the rest. Unlike accuracy, no class's bias moves it."""
     scores = log_softmax(np.nan_to_num(trial.logits.astype(np.float64)), axis=1)
     classes, counts = np.unique(trial.labels, return_counts=True)
+    if len(classes) == 1:
+        return 1
+    areas = [auc(scores[trial.labels == c, c], scores[trial.labels != c, c]).value for c in classes]
+    return float(np.average(areas, weights=counts))
+
+
+def near_chance(trial: Trial, before: str, data: str) -> str | None:
     guesses = trial.logits.argmax(1)
     accuracy = np.mean(guesses == trial.labels)
-    if len(classes) == 1:
-        return None
-    areas = [auc(scores[trial.labels == c, c], scores[trial.labels != c, c]).value for c in classes]
-    shares = np.bincount(trial.labels, minlength=scores.shape[1]) / len(guesses)
+    shares = np.bincount(trial.labels, minlength=trial.logits.shape[1]) / len(guesses)
     by_luck = shares[guesses].mean()
-    beyond_luck = (accuracy - by_luck) / (1 - by_luck)
-    area = np.average(areas, weights=counts)
-    if area >= CHANCE_AUC and (beyond_luck > 0.05 or accuracy >= shares.max() - 0.02):
+    predicts = accuracy - by_luck > 0.05 * (1 - by_luck) or accuracy >= shares.max() - 0.02
+    if shares.max() == 1 or (predicts and _ranking(trial) >= CHANCE_AUC):
         return None
     return (
         f"{before}: is {accuracy:.0%} accurate on {data}, which is near chance. The records are "
@@ -69,6 +72,9 @@ def better_normalised(
     gain = own.losses.mean() - other.losses.mean()
     clear = gain > 0.1 * min(own.losses.mean(), blind - other.losses.mean())
     if not (clear and other.losses.mean() < blind and trials.lead(other, own) > 4):
+        return None
+    if not 1 - _ranking(other) < 0.9 * (1 - _ranking(own)):
+        # Shifted inputs can merely make up for a model's bias towards one class.
         return None
     return (
         f"{data}: the model fits these records far better with --normalize {option} (loss "

@@ -43,11 +43,10 @@ def main():
             knowledge = {"recipe and retain": recipe + retain, "neither": []}
             if name.startswith("mnist"):
                 knowledge = {"retain": retain}
-            if "cifar" in name:
-                options += ["--shadows", "4" if "resnet" in name else "8"]
+            options += ["--shadows", "4" if "resnet" in name else "8"]
             print(name, flush=True)
             for known, more in knowledge.items():
-                for after in ("finetuned", "retrained"):
+                for after in ["finetuned"] + ["retrained"] * (known != "neither"):
                     print(f"  {after}, {known}: {audit(after, options + more)}", flush=True)
 
 

@@ -175,6 +175,11 @@ def test_training_records_that_would_be_ignored_are_refused(in_example, refused)
     assert "mlp:9" in refused(f"{ATTACK} --model mlp:9")
 
 
+def test_a_model_biased_to_one_class_is_not_taken_for_one_fed_wrongly(audit):
+    edit_weights("old.pt", lambda state: state["2.bias"][1:].sub_(2))
+    assert audit(ATTACK.replace("new.pt", "old.pt"))["verdict"] == "fail"
+
+
 def cut(name, keep):
     return lambda: Path(name).write_bytes(Path(name).read_bytes()[:keep])
 
