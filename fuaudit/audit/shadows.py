@@ -101,7 +101,7 @@ def plan_online(
         half = generator(seed, "online", index // 2).permutation(suspects)[index % 2 :: 2]
         homes = np.resize(case.forget, len(half))
         federation = _in_place_of(case, homes, half, derive(seed, "online shadow", index))
-        jobs.append(ShadowJob(federation, half, (case.unlearners[0],) * unlearn))
+        jobs.append(ShadowJob(federation, half, tuple(case.unlearners[: int(unlearn)])))
     return jobs
 
 
