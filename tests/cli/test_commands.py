@@ -187,7 +187,8 @@ def test_each_after_model_is_audited_on_its_own_request(in_run, cli, refused):
 def test_a_found_file_cannot_loosen_the_gate_but_a_named_one_can(in_run, cli, refused, setting):
     Path("fuaudit.toml").write_text(setting)
     assert "--config" in refused(ATTACK)
-    assert cli(ATTACK, "--config", "fuaudit.toml")[0] in (0, 1, 3)
+    line = ATTACK.replace("distance-tree", "loss")
+    assert cli(line, "--config", "fuaudit.toml")[0] in (0, 1, 3)
 
 
 def test_a_request_in_the_settings_is_obeyed_and_its_file_is_never_overwritten(in_run, refused):
