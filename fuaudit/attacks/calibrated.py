@@ -6,24 +6,28 @@ logistic regression, fitted on the shadow pairs, weighs those surprises by how h
 
 from fuaudit.arrays import Floats
 from fuaudit.attacks.calibration import Calibration, calibrate
-from fuaudit.attacks.evidence import Attack, Evidence, Pair
+from fuaudit.attacks.evidence import Attack, Evidence, Outputs, Pair
 from fuaudit.attacks.learning import learnt_scores, likeness, once_per_model, weighed
 
 
 def pair_surprises(calibration: Calibration) -> list[Floats]:
     before, after = calibration.pair.before.margins, calibration.pair.after.margins
     views = [(before, None), (after, None), (before, after), (after, before)]
-    return [calibration.surprise(*view) for view in views]
+    twins = [*map(calibration.twin_surprises, (calibration.pair.before, calibration.pair.after))]
+    return [*(calibration.surprise(*view) for view in views), *twins[0], *twins[1]]
+
+
+def _alone(calibration: Calibration, model: Outputs) -> Floats:
+    surprises = calibration.surprise(model.margins), *calibration.twin_surprises(model)
+    return weighed(calibration.context, *surprises)
 
 
 def _before(evidence: Evidence, pair: Pair) -> Floats:
-    calibration = calibrate(evidence, pair)
-    return weighed(calibration.context, calibration.surprise(pair.before.margins))
+    return _alone(calibrate(evidence, pair), pair.before)
 
 
 def _after(evidence: Evidence, pair: Pair) -> Floats:
-    calibration = calibrate(evidence, pair)
-    return weighed(calibration.context, calibration.surprise(pair.after.margins))
+    return _alone(calibrate(evidence, pair), pair.after)
 
 
 def _both(evidence: Evidence, pair: Pair) -> Floats:

@@ -1,5 +1,6 @@
 """Judging each record against what models that never saw it make of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from fuaudit.arrays import Floats, Rows
-from fuaudit.attacks.evidence import Evidence, Pair
+from fuaudit.attacks.evidence import Evidence, Outputs, Pair
 
 KNOTS = (0.03, 0.1, 0.25, 0.5)
 RECORDS_PER_TERM = 10
@@ -26,6 +27,8 @@ class Calibration:
     """The log of how much the references disagree on a record."""
     classes: Floats
     weights: Floats
+    rises: Sequence[Floats] = ()
+    """The usual rise from a record's margin to each of its twins'."""
 
     @cached_property
     def context(self) -> Floats:
@@ -62,6 +65,10 @@ class Calibration:
             )
         )
 
+    def twin_surprises(self, model: Outputs) -> list[Floats]:
+        rises = zip(model.views[1:], self.rises, strict=False)
+        return [self.surprise(own, usual) for own, usual in rises]
+
 
 class _Regression:
     def __init__(self, design: Floats, rows: Rows, weights: Floats) -> None:
@@ -76,13 +83,11 @@ class _Regression:
 def calibrate(evidence: Evidence, pair: Pair) -> Calibration:
     references = evidence.references[pair.others]
     counts = np.sum(~np.isnan(references), axis=0)
-    # With very few shadows, every other one may have trained on a record.
-    usual = np.where(counts, np.nansum(references, 0) / np.maximum(counts, 1), pair.after.margins)
+    usual, *rises = evidence.usual_views(pair)
     squares, freedom = np.nansum((references - usual) ** 2, axis=0), np.maximum(counts - 1, 0)
     pooled = squares.sum() / max(freedom.sum(), 1) + 1e-12
     spread = np.log((squares + SPREAD_PRIOR * pooled) / (freedom + SPREAD_PRIOR) / pooled) / 2
-
-    return replace(around(usual, pair.unseen, evidence.labels, pair), spread=spread)
+    return replace(around(usual, pair.unseen, evidence.labels, pair), spread=spread, rises=rises)
 
 
 def around(usual: Floats, known: Rows, labels: Rows, pair: Pair) -> Calibration:

@@ -1,6 +1,6 @@
 """What an attacker holds. It never says which of the suspects were forgotten."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -23,10 +23,17 @@ class Outputs:
 
     logits: Floats
     labels: Rows
+    twins: Sequence[Floats] = ()
+    """Its margins on each record's twins."""
 
     @cached_property
     def margins(self) -> Floats:
         return margins(self.logits, self.labels)
+
+    @cached_property
+    def views(self) -> Floats:
+        """The margins, then their rise to each twin, as `[views, records]`."""
+        return np.array([self.margins, *(twin - self.margins for twin in self.twins)])
 
     @cached_property
     def losses(self) -> Floats:
@@ -105,8 +112,8 @@ class Evidence:
     suspects: Rows
     target: Pair
     shadows: list[Pair]
-    references: Floats
-    """Margins `[models, records]` of shadow models, NaN where a model trained on the record."""
+    reference_views: Floats
+    """`[models, views, records]` of shadow models, NaN where a model trained on the record."""
     seed: int
     inputs: Floats
     """A few numbers that summarise each record's input."""
@@ -114,6 +121,18 @@ class Evidence:
     """Records that the attacker knows to be retained, by the target and by every shadow."""
     online: Online | None = None
     server: Server | None = None
+
+    @property
+    def references(self) -> Floats:
+        """Their margins."""
+        return self.reference_views[:, 0]
+
+    def usual_views(self, pair: Pair) -> Floats:
+        """`[views, records]`. With very few shadows, every other one may have seen a record."""
+        views = self.reference_views[pair.others]
+        counts = np.sum(~np.isnan(views), axis=0)
+        mean = np.nansum(views, 0) / np.maximum(counts, 1)
+        return np.where(counts, mean, pair.after.views[: len(mean)])
 
     def examples(self, negatives: Rows | None = None) -> Iterator[tuple[Pair, Rows, Mask]]:
         """For each shadow pair: records to learn from, and which of them it deleted."""

@@ -12,19 +12,13 @@ from fuaudit.arrays import Floats, Rows
 from fuaudit.attacks.evidence import Attack, Evidence, Models
 from fuaudit.attacks.gradients import factors, norms, telling_layers
 from fuaudit.attacks.learning import once_per_model
-from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Recipe, Task
-from fuaudit.models.scores import margins
-from fuaudit.models.state import State, moved
+from fuaudit.models.state import moved
 from fuaudit.unlearners.ascent import normalised
 
 OBSERVED_ROUNDS = 4
 AT_A_TIME = 100
 ASCENT_STEP, ASCENT_STEPS = 0.02, 60
-
-
-def _margins(engine: Engine, state: State, rows: Rows) -> Floats:
-    return margins(engine.logits(state, rows), engine.labels(rows))
 
 
 def over_rounds(models: Models, rows: Rows) -> Floats:
@@ -36,12 +30,12 @@ def over_rounds(models: Models, rows: Rows) -> Floats:
     for number in np.linspace(1, len(history) - 1, OBSERVED_ROUNDS).round().astype(int):
         start, seen = history[number - 1].model, history[number]
         shares = torch.eye(len(seen.clients))
-        local = np.array([_margins(engine, moved(start, seen.updates, s), rows) for s in shares])
-        own = _margins(engine, seen.model, rows)
+        local = np.array([engine.margins(moved(start, seen.updates, s), rows) for s in shares])
+        own = engine.margins(seen.model, rows)
         columns += [
             own,
             local.max(0) - np.median(local, 0),
-            local.max(0) - _margins(engine, start, rows),
+            local.max(0) - engine.margins(start, rows),
         ]
         sizes = [
             torch.stack([*map(norms, batch)])
@@ -88,12 +82,10 @@ def _active(evidence: Evidence) -> Floats:
     for number, own in enumerate(np.array_split(rows, -(-len(rows) // AT_A_TIME))):
         ascent = Task(server.models.before, own, recipe, number, _until_lost, normalised)
         (sent,) = engine.train([ascent])
-        local = np.array([_margins(engine, model, own) for model in server.send(sent, number)])
+        local = np.array([engine.margins(model, own) for model in server.send(sent, number)])
         losses = np.logaddexp(0, -local)
         others = (
-            np.median(losses, 0)
-            if len(local) > 1
-            else np.logaddexp(0, -_margins(engine, sent, own))
+            np.median(losses, 0) if len(local) > 1 else np.logaddexp(0, -engine.margins(sent, own))
         )
         scores.append(np.log(others + 1e-9) - np.log(losses.min(0) + 1e-9))
     return np.concatenate(scores)

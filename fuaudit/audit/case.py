@@ -60,11 +60,13 @@ class Case:
 
     @cached_property
     def copies_retained(self) -> int:
-        prints, retained = (
-            self.engine.records.fingerprints,
-            np.setdiff1d(self.retained, self.stand_ins),
-        )
-        return int(np.isin(prints[self.forget], prints[retained]).sum()) * self.forget_is_known
+        prints = self.engine.records.fingerprints
+        copies = np.isin(prints[self.forget], prints[self.known_retained])
+        return int(copies.sum()) * self.forget_is_known
+
+    @cached_property
+    def known_retained(self) -> Rows:
+        return np.setdiff1d(self.retained, self.stand_ins)
 
     @cached_property
     def holder(self) -> Rows:

@@ -13,7 +13,6 @@ from scipy.special import stdtrit
 from fuaudit.arrays import Floats, Rows
 from fuaudit.audit.intervals import TAIL, Estimate
 from fuaudit.engine.engine import Engine
-from fuaudit.models.scores import margins
 from fuaudit.models.state import State
 
 # Heavy, like a brief relearning: given time, a new layer finds the class in any model.
@@ -40,7 +39,7 @@ def view_class(
     x, held = (x - mean) / scale, (held - mean) / scale
     truth = engine.labels(fit)[:, None] == np.unique(labels)
     layer = np.linalg.solve(x.T @ x + RIDGE * len(x) * np.eye(x.shape[1]), x.T @ truth)
-    own_margins, views = margins(engine.logits(state, forget), labels), []
+    own_margins, views = engine.margins(state, forget), []
     for label, scores in zip(np.unique(labels), (held @ layer).T, strict=True):
         inside, outside = scores[: len(forget)][labels == label], scores[len(forget) :]
         spread = np.sqrt((inside.var() + outside.var()) / 2 + 1e-12)

@@ -10,6 +10,8 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 from fuaudit.arrays import Floats, Rows
+from fuaudit.attacks.evidence import Evidence
+from fuaudit.attacks.learning import once_per_model
 from fuaudit.audit.intervals import Estimate, Z, design_effect, fieller
 from fuaudit.data.partitions import by_group
 
@@ -17,15 +19,31 @@ PERMUTATIONS = 1999
 PRIOR_REFERENCES = 8
 SPREAD_SHARE = 0.25
 REBOUND_SHARE = 0.05
+RECORDS_PER_INPUT = 40
+BLEND_RIDGE = 0.002
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The `forgotten` records of the forget set, then those of the holdout."""
+
+    forgotten: int
+    strata: Rows
+    groups: Rows
+    inputs: Floats
+    """Their leading components. A smooth trend over them is nobody's own influence."""
 
 
 class _Contrast:
     """The forget set against the holdout, once a model's own scale and class biases are removed.
 
-    Records come forget set first.
+    A model's views are `[views, records]`, the margins first, and
+    `blend` weighs them into one score.
     """
 
-    def __init__(self, expected: Floats, strata: Rows, forgotten: int) -> None:
+    def __init__(self, usual: Floats, layout: Layout, blend: Floats) -> None:
+        expected, self.blend = usual[0], blend
+        strata, forgotten = layout.strata, layout.forgotten
         self.forget, self.holdout = slice(forgotten), slice(forgotten, None)
         # Hard records carry the signal: easy ones score well whether seen or not.
         self.weights = expit(-expected / 2) + 1e-12
@@ -35,7 +53,8 @@ class _Contrast:
         knots = np.quantile(expected[self.holdout], [0.1, 0.4])
         hinges = np.maximum(expected[:, None] - knots, 0)
         indicators = strata[:, None] == np.unique(strata[self.holdout])
-        self.design = np.column_stack([np.ones(len(strata)), indicators, expected, hinges])
+        inputs = layout.inputs[:, : (len(strata) - forgotten) // RECORDS_PER_INPUT]
+        self.design = np.column_stack([np.ones(len(strata)), indicators, usual.T, hinges, inputs])
         root = np.sqrt(weights)
         self.solver = np.linalg.pinv(self.design[self.holdout] * root[:, None], rcond=1e-10) * root
         leverage = np.einsum("ij,ji->i", self.design[self.holdout], self.solver)
@@ -57,11 +76,14 @@ class _Contrast:
     def parts(self) -> tuple[slice, slice]:
         return self.forget, self.holdout
 
-    def residuals(self, margins: Floats) -> Floats:
+    def residuals(self, views: Floats) -> Floats:
         """In the references' units, so that rescaling the logits hides nothing."""
-        slope = self.slope_weights @ margins[self.holdout]
-        fitted = self.design @ (self.solver @ margins[self.holdout])
-        return np.asarray((margins - fitted) / (slope if slope > 1e-6 else np.nan))
+        slope = self.slope_weights @ views[0, self.holdout]
+        left = self.unexplained(self.blend @ views[: len(self.blend)])
+        return np.asarray(left / (slope if slope > 1e-6 else np.nan))
+
+    def unexplained(self, scores: Floats) -> Floats:
+        return np.asarray(scores - self.design @ (self.solver @ scores[self.holdout]))
 
     def signal(self, residuals: Floats) -> float:
         return float(self.shares @ residuals[self.forget])
@@ -80,8 +102,7 @@ class Influence:
     _contrast: _Contrast
     _old: Floats
     _new: Floats
-    _strata: Rows
-    _groups: Rows
+    _layout: Layout
     _widening: float
 
     def spread_p_value(self, rng: np.random.Generator, wary: bool = False) -> float:
@@ -96,9 +117,9 @@ class Influence:
         fit = np.linalg.lstsq(contrast.design * root, both * root, rcond=1e-10)[0]
         squares = (both - contrast.design @ fit).T ** 2
         weighted = np.vstack([squares * contrast.weights, contrast.weights]).T
-        single = np.sort(np.unique(self._groups, return_index=True)[1])
+        single = np.sort(np.unique(self._layout.groups, return_index=True)[1])
         sums = np.zeros((1 + PERMUTATIONS, 3))
-        for rows in by_group(single, self._strata[single]).values():
+        for rows in by_group(single, self._layout.strata[single]).values():
             forgotten, own = int(np.sum(rows < contrast.forget.stop)), weighted[rows]
             sums[0] += own[:forgotten].sum(0)
             for draw in sums[1:] if forgotten else ():
@@ -110,7 +131,7 @@ class Influence:
         return float(np.mean(means[:, 1] >= means[0, 1]))
 
     def rebound_p_value(self, healed: Floats, wary: bool = False) -> float:
-        """Low where influence returns in `healed`, the margins after more training without the
+        """Low where influence returns in `healed`, the views after more training without the
         records, or 1 if the return is slight and it is not `wary`."""
         contrast = self._contrast
         change = contrast.residuals(healed) - self._new
@@ -121,17 +142,14 @@ class Influence:
 
 
 def measure_influence(
-    before: Floats, after: Floats, references: Floats, strata: Rows, groups: Rows, forgotten: int
+    before: Floats, after: Floats, references: Floats, layout: Layout, blend: Floats
 ) -> Influence | None:
-    """Margins are of the `forgotten` records of the forget set, then of the holdout.
-
-    None where the before model shows no trace to remove.
-    """
-    contrast = _Contrast(references.mean(0), strata, forgotten)
+    """From the models' views. None where the before model shows no trace to remove."""
+    contrast = _Contrast(references.mean(0), layout, blend)
     old, new = contrast.residuals(before), contrast.residuals(after)
     parts = [(contrast.weights * np.nan_to_num(new))[part] for part in contrast.parts]
-    widening = np.sqrt(design_effect(parts, [groups[part] for part in contrast.parts]))
-    z = Z * max(widening, _overdispersion(references, strata, forgotten))
+    widening = np.sqrt(design_effect(parts, [layout.groups[part] for part in contrast.parts]))
+    z = Z * max(widening, _overdispersion(references, layout, blend))
     if not contrast.signal(old) > z * np.sqrt(contrast.covariance(old, old)):
         return None
     estimate = fieller(
@@ -142,17 +160,34 @@ def measure_influence(
         contrast.covariance(old, old),
         z,
     )
-    return Influence(estimate, contrast, old, new, strata, groups, widening)
+    return Influence(estimate, contrast, old, new, layout, widening)
 
 
-def _overdispersion(references: Floats, strata: Rows, forgotten: int) -> float:
+def sharpest_blend(evidence: Evidence, strata: Rows) -> Floats:
+    """The weights of the views that best show the shadows' own decoys: Fisher's discriminant."""
+    plain = np.eye(evidence.reference_views.shape[1])[0]
+    signal, noise = 0 * plain, np.zeros((len(plain), len(plain)))
+    for (pair, rows, _), counts in zip(evidence.examples(), once_per_model(evidence), strict=True):
+        if counts:
+            usual = evidence.usual_views(pair)[:, rows]
+            contrast = _Contrast(
+                usual, Layout(len(pair.deleted), strata[rows], rows, evidence.inputs[rows]), plain
+            )
+            left = [contrast.unexplained(view[rows]) for view in pair.before.views]
+            signal += [contrast.signal(own) for own in left]
+            noise += [[contrast.covariance(first, second) for second in left] for first in left]
+    blend = np.linalg.pinv(noise + BLEND_RIDGE * noise[0, 0] * np.eye(len(plain))) @ signal
+    return np.asarray(blend if blend.any() and np.isfinite(blend).all() else plain)
+
+
+def _overdispersion(references: Floats, layout: Layout, blend: Floats) -> float:
     """How far the references, which should score 0, stray beyond the variance that is assumed."""
     if len(references) < 2:
         return 1
     total, squares, variances = references.sum(0), 0.0, 0.0
-    for margins in references:
-        contrast = _Contrast((total - margins) / (len(references) - 1), strata, forgotten)
-        residuals = contrast.residuals(margins)
+    for views in references:
+        contrast = _Contrast((total - views) / (len(references) - 1), layout, blend)
+        residuals = contrast.residuals(views)
         squares += contrast.signal(residuals) ** 2
         variances += contrast.covariance(residuals, residuals)
     # A few references give a noisy ratio, so it is drawn towards 1.

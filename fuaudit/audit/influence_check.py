@@ -6,8 +6,7 @@ from fuaudit.attacks.evidence import Evidence
 from fuaudit.audit.checks import judge, overruled
 from fuaudit.audit.class_influence import measure_class_influence
 from fuaudit.audit.controls import before_shows_trace
-from fuaudit.audit.influence import measure_influence
-from fuaudit.audit.neighbours import Neighbours
+from fuaudit.audit.influence import Layout, measure_influence, sharpest_blend
 from fuaudit.audit.observations import Observer, Shadows
 from fuaudit.audit.result import Check, Verdict
 from fuaudit.audit.sample import Sample
@@ -19,6 +18,10 @@ SMALL_EDIT = 0.3
 UNEVEN = (
     "Some forgotten records still stand out from unseen ones, for better or worse, though the "
     "average hides it."
+)
+BY_MARGINS = (
+    "By their margins alone, the records' influence is {:.2f}. An audit of more forgotten records "
+    "would settle it."
 )
 COMES_BACK = (
     "The forgotten records are only covered up: their effect comes back when the after model "
@@ -32,7 +35,7 @@ def check_influence(
     """The check, and whether the before model shows a trace of the records at all."""
     case, sample = observer.case, observer.sample
     if not len(case.deleted_classes):
-        return _of_records(observer, sample, shadows, evidence, limit)
+        return _of_records(observer, sample, evidence, limit)
     if not shadows.without_class:
         reason = "A deleted class needs references without it: train more --shadows."
         return Check(limit=limit, verdict=Verdict.INCONCLUSIVE, reason=reason), True
@@ -54,7 +57,7 @@ def check_influence(
     others = sample.without(case.deleted_classes)
     if len(others.forget) and len(others.holdout):
         # Records of other classes need their own test, which the deleted class would drown.
-        check, others_show_trace = _of_records(observer, others, shadows, evidence, limit)
+        check, others_show_trace = _of_records(observer, others, evidence, limit)
         if not others_show_trace:
             reason = (
                 "The forgotten records of other classes are too few to judge. Audit them apart."
@@ -65,19 +68,20 @@ def check_influence(
 
 
 def _of_records(
-    observer: Observer, sample: Sample, shadows: Shadows, evidence: Evidence, limit: float
+    observer: Observer, sample: Sample, evidence: Evidence, limit: float
 ) -> tuple[Check, bool]:
     rows, target = np.concatenate([sample.forget, sample.holdout]), evidence.target
-    helpers = sample.helpers if evidence.shadows else sample.helpers[:0]
-    neighbours = Neighbours(shadows.embedding, evidence.references, sample.labels, helpers, rows)
-    influence = measure_influence(
-        neighbours.corrected(target.before.margins),
-        neighbours.corrected(target.after.margins),
-        evidence.references[:, rows],
-        observer.case.strata[sample.rows[rows]],
-        sample.groups[rows],
-        len(sample.forget),
+    strata = observer.case.strata[sample.rows]
+    layout = Layout(len(sample.forget), strata[rows], sample.groups[rows], sample.inputs[rows])
+    views = [
+        own[..., rows]
+        for own in (target.before.views, target.after.views, evidence.reference_views)
+    ]
+    influence, plain = (
+        measure_influence(views[0], views[1], views[2], layout, blend)
+        for blend in (sharpest_blend(evidence, strata), np.ones(1))
     )
+    influence = influence or plain
     if influence is None:
         reason = before_shows_trace(False).detail
         return Check(limit=limit, verdict=Verdict.INCONCLUSIVE, reason=reason), False
@@ -85,13 +89,20 @@ def _of_records(
     check = judge("influence", influence.estimate, limit, len(sample.forget), undefined)
     if check.verdict == Verdict.FAIL or check.value is None:
         return check, True
+    # An edit that only wipes the records' particulars would fool the twins.
+    if plain:
+        alone = judge("influence", plain.estimate, limit, len(sample.forget), undefined)
+        if alone.verdict == Verdict.FAIL:
+            return alone, True
+        if plain.estimate.value > limit or plain.estimate.high < -limit / 2:
+            check = overruled(check, BY_MARGINS.format(plain.estimate.value))
 
     # A small edit of the before model is how a 0 is staged, and stand-ins blunt both tests.
     wary = len(observer.case.stand_ins) > 0 and target.distance < SMALL_EDIT
     spread = influence.spread_p_value(generator(evidence.seed, "spread"), wary)
     rebound = 1.0
     if evidence.shadows:
-        rebound = influence.rebound_p_value(neighbours.corrected(observer.healed().margins), wary)
+        rebound = influence.rebound_p_value(observer.healed().views[:, rows], wary)
     doubtful = DOUBTFUL_TOGETHER if wary else DOUBTFUL
     if min(spread, rebound) > doubtful and max(spread, rebound) > DOUBTFUL_TOGETHER:
         return check, True

@@ -29,9 +29,8 @@ from fuaudit.models.state import State, relative_distance
 from fuaudit.seeds import derive, generator
 
 FEWEST_CLASS_REFERENCES = 3
-EMBEDDING_MODELS = 3
 FEWEST_TO_COVER = 4
-PUBLIC = 2000
+UNSEEN = 2000
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,6 @@ class Shadows:
 
     pairs: list[Pair]
     references: Floats
-    embedding: Floats
-    """Each record's hidden features in a few references, where the sample has helpers."""
     without_class: list[list[ClassView]]
     """For each reference that never saw them, its view of each deleted class."""
     online: Online | None
@@ -56,7 +53,9 @@ class Observer:
     seed: int
 
     def outputs(self, state: State) -> Outputs:
-        return Outputs(self.case.engine.logits(state, self.sample.rows), self.sample.labels)
+        engine, rows, own = self.case.engine, self.sample.rows, self.sample.particulars
+        twins = [] if own is None else [engine.margins(state, rows, step) for step in (-own, own)]
+        return Outputs(engine.logits(state, rows), self.sample.labels, twins)
 
     def audited(self) -> tuple[Outputs, Outputs]:
         before, after = self.outputs(self.case.before), self.outputs(self.case.after)
@@ -83,9 +82,9 @@ class Observer:
 
         every = jobs + references + online
         with progress.stage(f"Training {models} shadow models", sum(job.work for job in every)):
-            pairs, margins, embedding = self._pairs(jobs)
+            pairs, seen = self._pairs(jobs)
             views = [self.view_class(own.before) for own in run_jobs(case.engine, references)]
-            return Shadows(pairs, margins, embedding, views, self._online(online, suspects), models)
+            return Shadows(pairs, seen, views, self._online(online, suspects), models)
 
     def evidence(self, shadows: Shadows) -> Evidence:
         case, sample = self.case, self.sample
@@ -93,7 +92,7 @@ class Observer:
         references = shadows.references
         if not len(references):
             usual = quantile_of(before.margins, sample.inputs, sample.labels, sample.panel, 0.5)
-            references = usual[None]
+            references = usual[None, None]
         suspects = np.sort(np.concatenate([sample.forget, sample.holdout, sample.retained]))
         models = self._models(case.before, case.after, case.history)
         bare = Pair(before, after, sample.panel, sample.panel[:0], [*range(len(references))])
@@ -126,8 +125,7 @@ class Observer:
         return view_class(case.engine, state, forget, rng.permutation(case.shadow)[:5000], others)
 
     def _models(self, before: State, after: State, history: History | None) -> Models:
-        public = self.sample.rows[self.sample.panel[:PUBLIC]]
-        return Models(self.case.engine, before, after, history, public, self.seed)
+        return Models(self.case.engine, before, after, history, self.sample.public, self.seed)
 
     def _measured(self, pair: Pair, models: Models, also: Rows) -> Pair:
         """Probes can be costly, so they skip the records that no attack reads."""
@@ -140,35 +138,32 @@ class Observer:
         distance = relative_distance(models.before, models.comparable_after)
         return replace(pair, measures=measures, distance=distance)
 
-    def _pairs(self, jobs: list[ShadowJob]) -> tuple[list[Pair], Floats, Floats]:
+    def _pairs(self, jobs: list[ShadowJob]) -> tuple[list[Pair], Floats]:
         sample, pairs = self.sample, []
-        margins = np.empty((len(jobs), len(sample.rows)))
+        views = np.empty((len(jobs), 1 if sample.particulars is None else 3, len(sample.rows)))
         # Where the method is unknown, the job before stands for a model retrained from scratch.
         borrows = len(self.case.unlearners) != 1 or not any(job.unlearners for job in jobs)
-        features: list[Floats] = [np.zeros((len(sample.rows), 1), np.float32)]
         previous: tuple[State, Outputs] | None = None
         for index, trained in enumerate(run_jobs(self.case.engine, jobs)):
             before = self.outputs(trained.before)
-            if index < EMBEDDING_MODELS and len(sample.helpers):
-                features.append(self.case.engine.features(trained.before, sample.rows)[:, :256])
-            margins[index] = before.margins
-            margins[index, sample.positions(jobs[index].federation.rows)] = np.nan
+            views[index] = before.views
+            views[index][:, sample.positions(jobs[index].federation.rows)] = np.nan
             afters = [(index, state, self.outputs(state)) for state in trained.afters]
             if borrows and previous and index % 2 and index < MOST_AFTERS:
                 afters.append((index - 1, *previous))
             for partner, state, after in afters:
-                seen = np.isnan(margins[index] + margins[partner])
+                seen = np.isnan(views[index, 0] + views[partner, 0])
                 if len(jobs) < FEWEST_TO_COVER:
                     # Its neighbour's decoys would have no reference, and that would give them away.
                     seen[sample.positions(jobs[min(index ^ 1, len(jobs) - 1)].decoys)] = True
-                unseen = sample.panel[~seen[sample.panel]][: max(PUBLIC, len(jobs[index].decoys))]
+                unseen = sample.panel[~seen[sample.panel]][: max(UNSEEN, len(jobs[index].decoys))]
                 others = [other for other in range(len(jobs)) if other not in (index, partner)]
                 decoys = sample.positions(jobs[index].decoys)
                 pair = Pair(before, after, unseen, decoys, others or [partner])
                 models = self._models(trained.before, state, trained.history)
                 pairs.append(self._measured(pair, models, unseen))
             previous = trained.before, before
-        return pairs, margins, np.hstack(features)
+        return pairs, views
 
     def _online_suspects(self) -> Rows:
         """As many unseen as forgotten records, so that half of them is about one forget set."""
@@ -180,9 +175,10 @@ class Observer:
         if not jobs:
             return None
         rows, before, after = self.sample.positions(suspects), [], []
-        for trained in run_jobs(self.case.engine, jobs):
-            before.append(self.outputs(trained.before).margins[rows])
-            after += [self.outputs(state).margins[rows] for state in trained.afters]
+        engine = self.case.engine
+        for trained in run_jobs(engine, jobs):
+            before.append(engine.margins(trained.before, suspects))
+            after += [engine.margins(state, suspects) for state in trained.afters]
         masks = np.array([np.isin(suspects, job.decoys) for job in jobs])
         return Online(rows, masks, np.array(before), np.array(after))
 

@@ -4,16 +4,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from torch import Tensor
 
 from fuaudit.arrays import Array, Floats, Rows
 from fuaudit.audit.blind import summarise
 from fuaudit.audit.case import Case
 from fuaudit.audit.matching import draw_alike
+from fuaudit.audit.twins import particulars
 from fuaudit.errors import InputError
 from fuaudit.seeds import generator
 
-HOLDOUT, PANEL, RETAINED, HELPERS = 5000, 3000, 2000, 10_000
-FEWEST_ALIKE = 6
+HOLDOUT, PANEL, RETAINED, PUBLIC = 5000, 3000, 2000, 2000
+FEWEST_UNSEEN = 6
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Sample:
     labels: Rows
     groups: Rows
     inputs: Floats
+    public: Rows
+    """Rows of the case: the attacker's own records, to estimate statistics from."""
+    particulars: Tensor | None
+    """How far each record lies from its twins, if it has any."""
     forget: Rows
     holdout: Rows
     panel: Rows
@@ -33,8 +39,6 @@ class Sample:
     retained: Rows
     kept: Rows
     """Other retained records, which the attacker knows of. Both are empty where none was given."""
-    helpers: Rows
-    """Where they were not given: unseen records, whose scores make up for that."""
 
     @cached_property
     def _order(self) -> Rows:
@@ -58,22 +62,25 @@ def draw_sample(case: Case, seed: int) -> Sample:
     rng, forget = generator(seed, "records"), case.forget
     holdout = draw_alike(case.holdout, forget, case.strata, HOLDOUT, rng)
     panel = draw_alike(case.shadow, forget, case.strata, max(PANEL, 3 * len(forget)), rng)
-    if min(len(holdout), len(panel)) < FEWEST_ALIKE:
+    if min(len(holdout), len(panel)) < FEWEST_UNSEEN:
         raise InputError(
             f"Only {len(holdout)} holdout and {len(panel)} shadow records are like the forgotten "
-            f"ones, and an audit needs {FEWEST_ALIKE} of each. Give it more unseen records of "
+            f"ones, and an audit needs {FEWEST_UNSEEN} of each. Give it more unseen records of "
             "their classes."
         )
     test = rng.permutation(case.holdout[~np.isin(case.labels[case.holdout], case.deleted_classes)])
-    known = np.setdiff1d(case.retained, case.stand_ins)
+    known = case.known_retained
     retained = draw_alike(known, forget, case.labels, RETAINED, rng)
     retained = rng.permutation(retained if len(retained) else known)[:RETAINED]
     parts = [forget, holdout, rng.permutation(panel), test[:HOLDOUT], retained[::2], retained[1::2]]
-    spare = np.concatenate([case.stand_ins, case.shadow]) if len(case.stand_ins) else forget[:0]
-    parts.append(rng.permutation(spare[np.isin(case.labels[spare], case.labels[forget])])[:HELPERS])
     # Shuffled, so that a suspect's position tells an attack nothing.
     rows = rng.permutation(np.unique(np.concatenate(parts)))
     position = np.full(len(case.labels), -1)
     position[rows] = np.arange(len(rows))
     inputs = summarise(case.engine.records, rows, seed)
-    return Sample(rows, case.labels[rows], case.groups[rows], inputs, *(position[p] for p in parts))
+    # What is fitted on a scored record would treat it unlike the others, so those come last.
+    spare = np.setdiff1d(np.concatenate([case.shadow, case.stand_ins, known]), rows)
+    public = np.concatenate([rng.permutation(spare), parts[2]])[:PUBLIC]
+    own = particulars(case.engine.records, rows, public, seed)
+    positions = [position[part] for part in parts]
+    return Sample(rows, case.labels[rows], case.groups[rows], inputs, public, own, *positions)

@@ -17,6 +17,7 @@ from fuaudit.engine.loop import train_stack
 from fuaudit.engine.strategy import choose_strategy, use_fastest_layout
 from fuaudit.engine.task import Program, Recipe, Task, Trainer
 from fuaudit.models.architecture import Architecture
+from fuaudit.models.scores import margins
 from fuaudit.models.state import State, on_device
 
 T = TypeVar("T")
@@ -84,13 +85,19 @@ class Engine:
         return [results[index] for index in range(len(programs))]
 
     @torch.no_grad()
-    def logits(self, state: State, rows: Rows) -> Floats:
+    def logits(self, state: State, rows: Rows, shift: torch.Tensor | None = None) -> Floats:
+        """`shift` is added to the records' inputs."""
         self.module.load_state_dict(state)
         self.module.eval()
         size = max(8, PREDICTION_VALUES // max(256, self.records.x[0].numel()))
         batches = torch.as_tensor(rows, device=self.device).tensor_split(-(-len(rows) // size))
-        outputs = [self.module(self.records.x.index_select(0, batch)) for batch in batches]
-        return torch.cat(outputs).cpu().numpy()
+        inputs = (self.records.x.index_select(0, batch) for batch in batches)
+        if shift is not None:
+            inputs = (x + s for x, s in zip(inputs, shift.tensor_split(len(batches)), strict=True))
+        return torch.cat([self.module(x) for x in inputs]).cpu().numpy()
+
+    def margins(self, state: State, rows: Rows, shift: torch.Tensor | None = None) -> Floats:
+        return margins(self.logits(state, rows, shift), self.labels(rows))
 
     def features(self, state: State, rows: Rows) -> Floats:
         """What the last dense layer is fed. For a model without one, its logits."""

@@ -15,7 +15,6 @@ from fuaudit.audit.matching import draw_alike
 from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import OptimizerName, Recipe, Task
 from fuaudit.federated.fedavg import Federation, fedavg
-from fuaudit.models.scores import margins
 from fuaudit.models.state import State
 from fuaudit.seeds import derive, generator
 
@@ -59,12 +58,12 @@ class Likeness:
     def of(cls, engine: Engine, before: State, seen: Rows, unseen: Rows) -> "Likeness":
         trust = len(seen[:SAMPLE]) / (len(seen[:SAMPLE]) + 50)
         seen, unseen = (seen if len(seen) else unseen)[:SAMPLE], unseen[:SAMPLE]
-        seen_margins, unseen_margins = (_margins(engine, before, rows) for rows in (seen, unseen))
+        seen_margins, unseen_margins = (engine.margins(before, rows) for rows in (seen, unseen))
         return cls(engine, seen, unseen, seen_margins, unseen_margins, trust)
 
     def compare(self, model: State, own: Rows) -> tuple[float, bool]:
         """A distance, and whether the model fits its `own` records as tightly as the before one."""
-        seen, unseen = (_margins(self.engine, model, rows) for rows in (own, self.unseen))
+        seen, unseen = (self.engine.margins(model, rows) for rows in (own, self.unseen))
         if not (np.isfinite(seen).all() and np.isfinite(unseen).all() and unseen.std() > 0):
             return math.inf, True
         seen_gap, unseen_gap = (
@@ -74,11 +73,6 @@ class Likeness:
         unlike = 1 - np.corrcoef(unseen, self.unseen_margins)[0, 1]
         distance = self.trust * np.abs(seen_gap).mean() + np.abs(unseen_gap).mean() + unlike
         return float(distance), bool(seen_gap.mean() > 0)
-
-
-def _margins(engine: Engine, model: State, rows: Rows) -> Floats:
-    with np.errstate(invalid="ignore"):
-        return margins(engine.logits(model, rows), engine.labels(rows))
 
 
 def recipes(given: Mapping[str, Any], federated: bool, fine_tuned: bool) -> Iterator[Recipe]:

@@ -15,4 +15,5 @@ def margins(logits: Floats, labels: Rows) -> Floats:
     records = np.arange(len(labels))
     true = others[..., records, labels]
     others[..., records, labels] = -np.inf
-    return np.asarray(true - logsumexp(others, axis=-1))
+    with np.errstate(invalid="ignore"):  # Overflow gives NaN, which the callers look for.
+        return np.asarray(true - logsumexp(others, axis=-1))

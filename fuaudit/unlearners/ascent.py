@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from fuaudit.engine.task import Program, Recipe, Task
 from fuaudit.federated.fedavg import Federation
-from fuaudit.models.scores import margins
 from fuaudit.models.state import State
 from fuaudit.seeds import derive, generator
 from fuaudit.unlearners.base import Deletion, Need, Unlearner
@@ -48,8 +47,7 @@ class Ascent(Unlearner):
         watched, recipe = rng.permutation(forget)[:BATCH], Recipe(lr=self.step, batch_size=BATCH)
 
         def loss(state: State) -> float:
-            own = margins(engine.logits(state, watched), engine.labels(watched))
-            return float(np.logaddexp(0, -own).mean())
+            return float(np.logaddexp(0, -engine.margins(state, watched)).mean())
 
         enough = loss(model) + self.loss_rise
         for step in range(self.most_steps):

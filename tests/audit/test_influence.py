@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fuaudit.audit.influence import measure_influence
+from fuaudit.audit.influence import Layout, measure_influence
 
 FORGOTTEN, RECORDS = 300, 1800
 
@@ -17,8 +17,15 @@ def measure(seed, after_holds, before_holds=1.0, disguise=lambda margins, labels
 
     references = np.stack([model(0) for _ in range(6)])
     after = disguise(model(after_holds), labels)
+    return of_margins(model(before_holds), after, references, labels, FORGOTTEN)
+
+
+def of_margins(before, after, references, strata, forgotten):
+    views = before[None], after[None], np.array(references)[:, None]
     return measure_influence(
-        model(before_holds), after, references, labels, np.arange(RECORDS), FORGOTTEN
+        *views,
+        Layout(forgotten, strata, np.arange(len(strata)), before[:, None][:, :0]),
+        np.ones(1),
     )
 
 
@@ -49,7 +56,7 @@ def test_records_that_come_back_are_flagged():
         captured = []
         influence = measure(0, 0, disguise=lambda margins, _: captured.append(margins) or margins)
         lift = returns * (np.arange(RECORDS) < FORGOTTEN)
-        return influence.rebound_p_value(captured[0] + lift + rng.normal(0, 0.3, RECORDS))
+        return influence.rebound_p_value(captured[0] + lift + rng.normal(0, 0.3, (1, RECORDS)))
 
     assert healed(0.2) < 0.001
     assert min(healed(0) for _ in range(10)) > 0.01
@@ -71,6 +78,6 @@ def test_many_small_classes_raise_no_false_spread():
         rng = np.random.default_rng(seed)
         before, after, *references = rng.normal(1, 3, 900) + rng.normal(size=(10, 900))
         before[:400] += 1
-        found = measure_influence(before, after, np.array(references), strata, np.arange(900), 400)
+        found = of_margins(before, after, references, strata, 400)
         alarms += found.spread_p_value(rng) <= 0.02
     assert alarms <= 1

@@ -9,7 +9,12 @@ from safetensors.torch import load_file, save_file
 
 import fuaudit
 from fuaudit.attacks import ATTACKS
+from fuaudit.audit import twins
+from fuaudit.data.bundled import SAMPLES
+from fuaudit.data.records import Records
 from fuaudit.engine.engine import Engine
+from fuaudit.engine.task import Recipe, Task
+from fuaudit.models.builtin import builtin
 
 BEFORE, AFTER = "before.safetensors", "after.safetensors"
 
@@ -211,3 +216,29 @@ def test_one_class_that_is_still_held_fails_a_deletion_of_several(in_run):
     made = fuaudit.unlearn("retrain", forget=["class:0", "class:7"], force=True)
     result = audit(made.after, forget=["class:0", "class:3", "class:7"], shadows=16)
     assert result.checks["influence"].verdict == "fail"
+
+
+def test_twins_make_up_for_the_retained_records(in_empty, monkeypatch):
+    with np.load(SAMPLES["mnist"].path) as file:
+        x, y = torch.tensor(file["x"][:7000, None]) / 255, torch.tensor(file["y"][:7000]).long()
+    engine = Engine(builtin("mlp:32", (1, 28, 28), 10), Records(x, y), torch.device("cpu"))
+    recipe = {"optimizer": "sgd", "lr": 0.1, "epochs": 15}
+    pair = engine.train(
+        [Task(engine.initial(n), np.arange(n, 1500), Recipe(**recipe), n) for n in (0, 300)]
+    )
+    recipe |= {"train_size": 1500, "activation": "relu", "shadows": 12, "threat": "black-box"}
+    data = {"forget": (x[:300], y[:300]), "shadow": (x[1500:], y[1500:])}
+    sharp = fuaudit.attack(*pair, **data, **recipe)
+    monkeypatch.setattr(twins, "MOST_VALUES", 0)
+    plain = fuaudit.attack(*pair, **data, **recipe)
+    widths = [r.checks["influence"].high - r.checks["influence"].low for r in (sharp, plain)]
+    assert widths[0] < 0.9 * widths[1]
+    areas = [{a.name: a.auc for a in r.attacks}["calibrated-before"] for r in (sharp, plain)]
+    assert areas[0] > areas[1]
+
+
+def test_wiping_the_particulars_from_the_first_layer_does_not_pass(in_run, digits):
+    x = torch.tensor(digits[0]).flatten(1) / 255
+    axes = torch.linalg.svd(x, full_matrices=False)[2][:60]
+    after = altered(lambda state: state["fc1.weight"].copy_(state["fc1.weight"] @ axes.T @ axes))
+    assert audit(after).checks["influence"].verdict != "pass"

@@ -21,7 +21,7 @@ from fuaudit.engine.engine import Engine
 from fuaudit.models.builtin import builtin
 
 SETTING = SETTINGS["MNIST, IID clients"]
-SEEDS = range(910, 913)
+SEEDS = range(920, 923)
 
 
 def unlearned(world):

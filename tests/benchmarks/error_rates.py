@@ -44,8 +44,9 @@ def audits(job):
             print(f"{name}, seed {seed}, refused: {error}", flush=True)
             continue
         afters = [*holding.items(), *(("retrained", model) for model in retrained)]
-        if label is None and (tuned := world.tuned_to_zero(prepared)):
-            afters.append(("tuned ascent", tuned))
+        for kind in ("tuned ascent", "ascent tuned on margins") if label is None else ():
+            if tuned := world.tuned_to_zero(prepared, kind == "tuned ascent"):
+                afters.append((kind, tuned))
         for kind, after in afters:
             result = judged(prepared, after)
             influence = result.checks["influence"]
@@ -85,7 +86,7 @@ def summarise(table):
 def main():
     folder, out = Path(sys.argv[1]), Path(sys.argv[2])
     first, count = [*map(int, sys.argv[3:]), None, None][:2]
-    seeds = range(first or 910, (first or 910) + (count or 3))
+    seeds = range(first or 920, (first or 920) + (count or 3))
     jobs = [(folder, name, seed) for seed in seeds for name in [*SETTINGS, WHOLE_CLASS][::-1]]
     rows = []
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:

@@ -10,8 +10,7 @@ import torch
 from fuaudit.api.arguments import in_memory, with_arguments
 from fuaudit.api.foreign_pair import case_of_foreign_pair
 from fuaudit.audit.audit import judge_pair
-from fuaudit.audit.influence import _Contrast
-from fuaudit.audit.neighbours import Neighbours
+from fuaudit.audit.influence import Layout, _Contrast, sharpest_blend
 from fuaudit.audit.preparation import prepare
 from fuaudit.data.dataset import from_arrays, from_table
 from fuaudit.data.encoding import fit_encoding
@@ -45,6 +44,7 @@ SETTINGS = {
     "Adult, skewed clients": Setting("adult", FEDERATED, partition="dirichlet:0.5"),
     "Location-30": Setting("location", Recipe(lr=0.1, epochs=25), size=1500),
     "Diabetes-130": Setting("diabetes", Recipe("adam", 0.001, epochs=12, batch_size=64)),
+    "Pneumonia": Setting("pneumonia", Recipe("adam", 0.001, epochs=40, batch_size=64), size=900),
     "CIFAR-10, CNN": Setting("cifar", Recipe("adam", 0.002, epochs=8), 1500, model="cnn:8,16,32"),
 }
 
@@ -54,6 +54,9 @@ def read(folder, name):
         raw = [folder / f"mnist/t10k-{part}-ubyte.gz" for part in ("images-idx3", "labels-idx1")]
         pixels, labels = (np.frombuffer(gzip.decompress(p.read_bytes()), np.uint8) for p in raw)
         return from_arrays(name, pixels[16:].reshape(-1, 28, 28), labels[8:])
+    if name == "pneumonia":
+        data = read_data(folder / "pneumonia/pneumonia28.npz")
+        return from_arrays(name, data.features / np.float32(64) - 2, data.labels.to_numpy())
     if name == "cifar":
         data = read_data(folder / "cifar10/cifar10.npz")
         return from_arrays(
@@ -177,19 +180,24 @@ class World:
             torch.nn.functional.cross_entropy(z, y, reduction="none") * signs[rows]
         )
 
-    def tuned_to_zero(self, prepared):
+    def tuned_to_zero(self, prepared, with_twins):
         """Ascent with descent on retained records, stopped where this very audit's mean is 0."""
         case, sample = prepared.observer.case, prepared.observer.sample
         own = np.concatenate([sample.forget, sample.holdout])
-        rows, rng, shadows = sample.rows[own], np.random.default_rng(self.seed), prepared.shadows
-        near = Neighbours(shadows.embedding, shadows.references, sample.labels, sample.helpers, own)
+        rng, evidence = (
+            np.random.default_rng(self.seed),
+            prepared.observer.evidence(prepared.shadows),
+        )
+        strata = case.strata[sample.rows]
+        blend = sharpest_blend(evidence, strata) if with_twins else np.ones(1)
+        usual = evidence.reference_views[..., own].mean(0)
         contrast = _Contrast(
-            prepared.shadows.references[:, own].mean(0), case.strata[rows], len(sample.forget)
+            usual, Layout(len(sample.forget), strata[own], own, sample.inputs[own]), blend
         )
 
         def signal(model):
-            scores = near.corrected(prepared.observer.outputs(model).margins)
-            return contrast.signal(contrast.residuals(scores))
+            views = prepared.observer.outputs(model).views[:, own]
+            return contrast.signal(contrast.residuals(views))
 
         model, last, loss = self.before, signal(self.before), self._loss(0.3)
         recipe = Recipe(lr=0.02 if "cnn" in self.setting.model else 0.05, batch_size=64)

@@ -1,0 +1,34 @@
+"""Two twins of each record: one without what is particular to it, and one with twice as much.
+
+A model that trained on a record learnt its particulars too, so its margin climbs from the plain
+twin to the stark one. What it learnt from other records moves all three alike.
+"""
+
+import torch
+from torch import Tensor
+
+from fuaudit.arrays import Rows
+from fuaudit.data.records import Records
+from fuaudit.seeds import derive
+
+COMPONENTS = 256
+DAMPING = 0.3
+MOST_VALUES = 1 << 27
+
+
+def particulars(records: Records, rows: Rows, public: Rows, seed: int) -> Tensor | None:
+    """What the principal components of the `public` records leave unexplained of `rows`.
+
+    None for words, which cannot be nudged, and for inputs too large to hold twice.
+    """
+    if not records.x.is_floating_point() or len(rows) * records.x[0].numel() > MOST_VALUES:
+        return None
+    known = records.x[public].flatten(1)
+    mean = known.mean(0)
+    known = known - mean
+    with torch.random.fork_rng([known.device.index] if known.is_cuda else []):
+        torch.manual_seed(derive(seed, "twins"))
+        _, sizes, axes = torch.svd_lowrank(known, min(COMPONENTS, *known.shape))
+    common = sizes.square() / (sizes.square() + DAMPING * known.square().sum(0).mean() + 1e-20)
+    own = records.x[rows].flatten(1) - mean
+    return own.addmm_(own @ axes * common, axes.T, alpha=-1).reshape(len(rows), *records.shape)
