@@ -8,14 +8,29 @@ from fuaudit.errors import InputError
 if TYPE_CHECKING:
     from fuaudit.api.attack import attack
     from fuaudit.api.catalog import catalog as list
+    from fuaudit.api.compare import compare
     from fuaudit.api.demo import demo
     from fuaudit.api.init import init
     from fuaudit.api.inspect import inspect
+    from fuaudit.api.purge import purge
     from fuaudit.api.train import train
     from fuaudit.api.unlearn import unlearn
+    from fuaudit.api.verifi import verifi
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "attack", "demo", "init", "inspect", "list", "train", "unlearn"]
+__all__ = [
+    "InputError",
+    "attack",
+    "compare",
+    "demo",
+    "init",
+    "inspect",
+    "list",
+    "purge",
+    "train",
+    "unlearn",
+    "verifi",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -37,9 +37,9 @@ def stage(description: str, total: float) -> Iterator[Advance]:
 
 
 @contextmanager
-def muted() -> Iterator[None]:
-    """For training inside a stage that counts something else."""
-    token = _advance.set(_ignore)
+def muted(advance: Advance = _ignore) -> Iterator[None]:
+    """For training inside a stage that counts something else. `advance` hears of it instead."""
+    token = _advance.set(advance)
     try:
         yield
     finally:
@@ -54,3 +54,10 @@ def note(text: str) -> None:
 
 def advance(amount: float = 1) -> None:
     _advance.get()(amount)
+
+
+@contextmanager
+def unheard() -> Iterator[None]:
+    """For whole stages inside another."""
+    with listening(lambda *_: nullcontext(_ignore)), muted():
+        yield

@@ -59,6 +59,9 @@ class TrainingOptions(Options):
     weight_decay: float = Field(default=0, ge=0)
     epochs: PositiveInt = Field(default=2, le=100_000)
     batch_size: PositiveInt = 32
+    participation: float = Field(default=1, gt=0, le=1)
+    scheme: str = "fedavg"
+    history: Literal["none", "globals", "updates"] = "updates"
     trainer: str | None = None
     seed: int = 0
 
@@ -89,6 +92,8 @@ class Settings(Options):
     training: TrainingOptions = TrainingOptions()
     audit: AuditOptions = AuditOptions()
     limits: Limits = Limits()
+    methods: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Each unlearner's settings, by its name."""
 
     def for_foreign_pairs(self) -> set[str]:
         """Those that were given and that a run, which has its own data and model, cannot use."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import tomlkit
 
+from fuaudit.data.ontology import names_file
 from fuaudit.data.readers import is_name
 from fuaudit.data.requests import is_request, with_files_moved
 from fuaudit.errors import InputError, reading
@@ -36,7 +37,7 @@ def settings_in(folder: Path, named: Collection[object] = ()) -> Settings:
     settings = read_settings(path)
     data, specs = settings.data, [settings.model.name, settings.training.trainer]
     specs += [data.source, *data.forget, data.shadow, data.retain, data.holdout, data.transform]
-    specs.append(data.candidates)
+    specs += [data.candidates, settings.audit.unlearner]
     always = (data.transform, settings.training.trainer)
     for spec in filter(None, specs):
         if (names_code(spec) or spec in always) and not any(same_code(spec, own) for own in named):
@@ -75,7 +76,13 @@ def with_paths(settings: Settings, move: Callable[[str], str]) -> Settings:
         "transform",
     )
     training = section(settings.training, "trainer")
-    return settings.under({"data": data, "model": model, "training": training})
+    audit = section(settings.audit, *["unlearner"] * names_code(settings.audit.unlearner))
+    methods = {
+        name: {k: move(v) if name == "ofu" and names_file(v) else v for k, v in own.items()}
+        for name, own in settings.methods.items()
+    }
+    sections = {"data": data, "model": model, "training": training, "audit": audit}
+    return settings.under(sections | {"methods": methods})
 
 
 def within(folder: Path) -> Callable[[str], str]:

@@ -54,6 +54,18 @@ def split_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
         ) from error
 
 
+def literal(value: object) -> object:
+    """Text from the command line as the number, list or truth value that it spells, if any."""
+    try:
+        return (
+            ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+            if isinstance(value, str)
+            else value
+        )
+    except (SyntaxError, ValueError):
+        return value
+
+
 @contextmanager
 def running(what: object, remedy: str = "Correct it.") -> Iterator[None]:
     """A user's code that fails, or exits, is bad input. What it prints stays out of the results."""

@@ -33,6 +33,9 @@ class TrainArguments(TypedDict, total=False):
     weight_decay: float | None
     epochs: int | None
     batch_size: int | None
+    participation: float | None
+    scheme: str | None
+    history: str | None
     seed: int | None
 
 

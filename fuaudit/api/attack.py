@@ -16,13 +16,14 @@ from fuaudit.federated.run import holds_run
 from fuaudit.files import PathLike
 from fuaudit.models.checkpoints import Weights
 from fuaudit.settings_file import SETTINGS_FILE, refuse_loosening
+from fuaudit.unlearners import Method
 
 
 def attack(
     before: Weights,
     after: Weights,
     *,
-    unlearner: str | None = None,
+    unlearner: Method | None = None,
     attacks: str | Sequence[str] | None = None,
     shadows: int | None = None,
     threat: str | None = None,
@@ -41,23 +42,29 @@ def attack(
     """
     beside = Path(before).parent if isinstance(before, str | os.PathLike) else Path()
     folder = Path(dir) if dir else beside
-    found = settings_for(folder, config, arguments)
+    found = settings_for(folder, config, {**arguments, "unlearner": unlearner})
     if not config:
         refuse_loosening(found, folder / SETTINGS_FILE)
-    chosen = {"unlearner": unlearner, "attacks": attacks, "shadows": shadows, "threat": threat}
+    own = {"unlearner": unlearner} if callable(unlearner) else {}
+    chosen = {
+        "unlearner": None if own else unlearner,
+        "attacks": attacks,
+        "shadows": shadows,
+        "threat": threat,
+    }
     options = found.audit.under(
         chosen | {"exposed": exposed, "gate": gate, "seed": arguments.pop("seed", None)}
     )
     policy = found.limits.under(limits or {}, "--limit")
     settings = with_arguments(found, arguments).under({"audit": options})
 
-    held = in_memory(arguments)
+    held = in_memory(arguments) | own
     if holds_run(folder) and not (settings.data.shadow or "shadow" in held):
         case, inputs = case_of_run(folder, before, after, settings, held, resolve_device(device))
     else:
         case, inputs = case_of_foreign_pair(
             before, after, settings, held, holds_run(folder), resolve_device(device)
         )
-    imitated = case.unlearners[0].name if len(case.unlearners) == 1 else "a mix of methods"
+    imitated = case.unlearners[0].label if len(case.unlearners) == 1 else "a mix of methods"
     case = replace(case, assumptions=[*case.assumptions, f"Shadow pairs imitate {imitated}."])
     return audit(case, options, policy, inputs)

@@ -20,6 +20,7 @@ class UnlearnerEntry(Entry):
     needs: list[str]
     scopes: list[str]
     settings: dict[str, Any]
+    scheme: str | None
 
 
 class AttackEntry(Entry):
@@ -46,7 +47,8 @@ def catalog() -> Catalog:
                 actor=method.actor,
                 needs=sorted(method.needs),
                 scopes=sorted(method.scopes),
-                settings=method().model_dump(by_alias=True),
+                settings=method().model_dump(by_alias=True, exclude={"relevance_query"}),
+                scheme=method.scheme,
             )
             for name, method in UNLEARNERS.items()
         ],

@@ -26,6 +26,7 @@ from fuaudit.models.specs import Model, for_checkpoint
 from fuaudit.seeds import generator
 from fuaudit.settings import Settings
 from fuaudit.unlearners import create_unlearner, mixed_unlearners
+from fuaudit.unlearners.suitability import Situation
 
 
 def case_of_foreign_pair(
@@ -59,10 +60,12 @@ def case_of_foreign_pair(
     with problems.noted():
         transform = function(held.get("transform", settings.data.transform))
         trainer = function(held.get("trainer", settings.training.trainer))
-        named = settings.audit.unlearner
+        named = held.get("unlearner", settings.audit.unlearner)
         # A user's trainer cannot be cut short, so the methods that heal are left out.
         unlearners = (
-            [create_unlearner(named)] if named else mixed_unlearners()[: 2 if trainer else None]
+            [create_unlearner(named, stored=settings.methods)]
+            if named
+            else mixed_unlearners()[: 2 if trainer else None]
         )
     problems.raise_any()
 
@@ -73,10 +76,13 @@ def case_of_foreign_pair(
     pair = ForeignPair(old, new, architectures, sets, checkpoints.get("init"), transform, trainer)
     case = foreign_case(pair, settings, unlearners, device)
     is_client = any(np.array_equal(rows, case.forget) for rows in case.federation.clients.values())
-    if any(method.scopes == {Scope.CLIENT} for method in unlearners) and not is_client:
+    if unlearners[0].scopes == {Scope.CLIENT} and not is_client:
         raise InputError(
             f"--unlearner {named}: removes a whole client. Give --clients and --rounds."
         )
+    amounts_to = {Scope.CLIENT: is_client, Scope.CLASS: len(case.deleted_classes), Scope.RECORDS: 1}
+    scopes = {scope for scope, holds in amounts_to.items() if holds}
+    Situation(case.engine, case.federation, scopes).require(unlearners[0])
 
     notes = [note for checkpoint in checkpoints.values() for note in checkpoint.notes]
     if old.precision != new.precision:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fuaudit.api.unlearn import check_same_training, check_supported
+from fuaudit.api.runs import check_same_training, situation_of
 from fuaudit.audit.case import Case
 from fuaudit.audit.result import Input
 from fuaudit.data.dataset import people_of
@@ -16,14 +16,16 @@ from fuaudit.data.partitions import Role
 from fuaudit.data.requests import FORMS, Request, is_request, resolve_request
 from fuaudit.engine.task import Recipe
 from fuaudit.errors import InputError, some
-from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.run import Run, open_run, recipe_of
+from fuaudit.federated.ledger import Entry, Ledger
+from fuaudit.federated.run import BEFORE, Run, open_run, recipe_of
 from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
 from fuaudit.models.loading import weights_for
-from fuaudit.models.state import on_device
+from fuaudit.models.state import State, on_device
 from fuaudit.settings import Settings
-from fuaudit.unlearners import create_unlearner, mixed_unlearners
+from fuaudit.studies.yardstick import Arena
+from fuaudit.unlearners import UNLEARNERS, Method, create_unlearner, mixed_unlearners
 from fuaudit.unlearners.base import Unlearner
+from fuaudit.usercode import same_code
 
 
 def case_of_run(
@@ -34,7 +36,7 @@ def case_of_run(
     held: Mapping[str, Any],
     device: torch.device,
 ) -> tuple[Case, dict[str, Input]]:
-    foreign = settings.for_foreign_pairs() | set(held)
+    foreign = settings.for_foreign_pairs() | set(held) - {"unlearner"}
     if not all(map(is_request, settings.data.forget)):
         foreign.add("forget FILE")
     if foreign:
@@ -47,25 +49,37 @@ def case_of_run(
     run = open_run(folder, settings, device)
     check_same_training(run, settings, but=set(Recipe.__dataclass_fields__) | {"rounds"})
     models = [on_device(weights_for(run.engine.architecture, own), device) for own in (old, new)]
-    request, method, assumptions = _deletion(run, settings.data.forget, old, new)
-    if settings.audit.unlearner:
-        method = create_unlearner(settings.audit.unlearner)
-        check_supported(method, request, run)
+    request, entry, assumptions = _deletion(run, settings.data.forget, old, new)
+    gone = np.array(entry.earlier.get(old.sha256, []) if entry else [], np.int64)
+    method = _imitated(entry, held.get("unlearner", settings.audit.unlearner), settings)
+    if method:
+        # Shadows keep their own history, whatever became of the run's.
+        situation = situation_of(run, np.setdiff1d(request.rows, gone), gone)
+        situation = replace(situation, history="updates", is_purged=False)
+        if settings.audit.unlearner:
+            situation.require(method)
+        method = None if situation.obstacle(method) else method
+    elif entry:
+        assumptions.append(
+            "Your own code made the after model. Name it as --unlearner to imitate it."
+        )
+
+    case = case_in(run, request, models[0], models[1], [method] if method else mixed_unlearners())
     training = run.manifest.training.under(settings.training.given())
-    case = Case(
-        run.engine,
-        models[0],
-        models[1],
-        forget=request.rows,
-        holdout=run.split.rows(Role.HOLDOUT),
-        shadow=run.split.rows(Role.SHADOW),
-        kind=request.kind,
-        federation=replace(run.federation, recipe=recipe_of(training), rounds=training.rounds),
-        unlearners=[method] if method else mixed_unlearners(),
-        row_in_file=np.arange(len(run.data)),
-        exact_references=training.model_dump() == run.manifest.training.model_dump(),
+    federation = replace(case.federation, recipe=recipe_of(training), rounds=training.rounds)
+    if len(gone):
+        assumptions.append(
+            f"Earlier requests' {len(gone):,} records are not audited here. For all of them, "
+            f"audit from {BEFORE}."
+        )
+    case = replace(
+        case,
+        forget=np.setdiff1d(request.rows, gone),
+        federation=federation.without(gone),
+        exact_references=not len(gone)
+        and training.model_dump() == run.manifest.training.model_dump(),
         people=people_of(run.data, settings.data.group),
-        history=run.history,
+        history=None if len(gone) else case.history,
         assumptions=[*assumptions, *old.notes, *new.notes],
     )
     return case, {
@@ -75,19 +89,54 @@ def case_of_run(
     }
 
 
+def case_in(
+    run: Run, request: Request, before: State, after: State, unlearners: list[Unlearner]
+) -> Case:
+    return Case(
+        run.engine,
+        before,
+        after,
+        forget=request.rows,
+        holdout=run.split.rows(Role.HOLDOUT),
+        shadow=run.split.rows(Role.SHADOW),
+        kind=request.kind,
+        federation=run.federation,
+        unlearners=unlearners,
+        row_in_file=np.arange(len(run.data)),
+        exact_references=True,
+        history=run.history if run.manifest.holds_updates else None,
+        knows_clients=True,
+    )
+
+
+def arena_in(run: Run, request: Request) -> Arena:
+    before = run.before()
+    return Arena(case_in(run, request, before, before, []), run.history)
+
+
+def _imitated(entry: Entry | None, named: Method | None, settings: Settings) -> Unlearner | None:
+    """The ledger was merely found, so its word alone runs no code."""
+    if entry and (entry.method in UNLEARNERS and not named):
+        return create_unlearner(entry.method, entry.settings)
+    is_recorded = entry and entry.method not in UNLEARNERS and same_code(entry.method, named)
+    own = entry.settings if entry and is_recorded else None
+    return create_unlearner(named, own, settings.methods) if named else None
+
+
 def _deletion(
     run: Run, terms: Sequence[str], before: Checkpoint, after: Checkpoint
-) -> tuple[Request, Unlearner | None, list[str]]:
-    """The request that the pair answers, and the method if the run knows it."""
+) -> tuple[Request, Entry | None, list[str]]:
+    """The request that the pair answers, and its entry if the run made the after model for it."""
     entries = Ledger(run.folder).entries()
     entry = entries.get(after.sha256)
     if terms:
         request = resolve_request(terms, run.data, run.split, run.federation.seed)
-        if not entry or entry.rows != request.rows.tolist():
+        gone = entry.earlier.get(before.sha256, []) if entry else []
+        if not entry or entry.rows != np.union1d(request.rows, gone).tolist():
             note = "This is not the request for which the run made the after model."
             return request, None, [note] * bool(entry)
     if entry:
-        return entry.request, create_unlearner(entry.method, entry.settings), []
+        return entry.request, entry, []
     requests = {tuple(entry.rows) for entry in entries.values()}
     if not requests or (len(requests) > 1 and before.sha256 != after.sha256):
         raise InputError(

@@ -18,7 +18,6 @@ from fuaudit.data.encoding import fit_encoding
 from fuaudit.data.partitions import Role, split_data
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some
-from fuaudit.federated.fedavg import fedavg
 from fuaudit.federated.run import (
     BEFORE,
     PRIVATE,
@@ -26,6 +25,7 @@ from fuaudit.federated.run import (
     Run,
     holds_run,
 )
+from fuaudit.federated.schemes import parse_scheme
 from fuaudit.files import PathLike, write_whole
 from fuaudit.models.builtin import MODELS
 from fuaudit.models.state import non_finite
@@ -96,6 +96,8 @@ def plan_run(
     training = _with_optimizer(
         model, training.under({"train_size": size, "clients": len(split.clients())})
     )
+    parse_scheme(training.scheme)
+    training = training.under({"scheme": training.scheme.lower()})
     own = {"source": settings.data.source, "label": data.labels.name if is_table else None}
     stored = Settings(
         data=DataOptions().under(own | {"drop": settings.data.drop}),
@@ -129,8 +131,7 @@ def train_run(run: Run) -> TrainResult:
     run.start()
     with progress.stage("Training the federation", len(federation.rows) * federation.epochs):
         started = time.perf_counter()
-        program = fedavg(federation, engine.initial(federation.initial_seed), run.history)
-        (before,) = engine.run([program])
+        (before,) = engine.run([federation.trained(engine, run.history)])
         seconds = time.perf_counter() - started
     if non_finite(before):
         raise InputError(

@@ -1,34 +1,35 @@
 """`fuaudit unlearn`."""
 
 import hashlib
-import os
-import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
 from pydantic import Field
 
 from fuaudit import progress
-from fuaudit.api.arguments import TrainArguments, settings_for, with_arguments
-from fuaudit.api.sources import read_named
-from fuaudit.api.train import TrainResult, plan_run, train_run
+from fuaudit.api.arguments import TrainArguments, settings_for
+from fuaudit.api.runs import request_in, run_in, seed_for, situation_of
+from fuaudit.api.train import TrainResult, train_run
 from fuaudit.audit.result import Accuracies
 from fuaudit.data.partitions import Role
-from fuaudit.data.requests import FORMS, Request, resolve_request, scopes_of
-from fuaudit.data.tables import column_key
+from fuaudit.data.requests import Request
 from fuaudit.data.tensors import serialise
-from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some
 from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.run import AFTER, BEFORE, HISTORY, PRIVATE, Run, holds_run, open_run
-from fuaudit.files import PathLike, write_whole
-from fuaudit.models.state import State, non_finite
+from fuaudit.federated.run import AFTER, BEFORE, HISTORY, PRIVATE, Run, holds_run
+from fuaudit.files import PathLike, sha256, write_whole
+from fuaudit.models.checkpoints import read_checkpoint
+from fuaudit.models.loading import weights_for
+from fuaudit.models.state import State, on_device
 from fuaudit.schema import Result
-from fuaudit.settings import Settings
-from fuaudit.unlearners import UNLEARNERS, create_unlearner
-from fuaudit.unlearners.base import Unlearner
-from fuaudit.usercode import names_code, same_code
+from fuaudit.settings_file import relative_to
+from fuaudit.studies.costs import carry_out
+from fuaudit.unlearners import UNLEARNERS, Method, create_unlearner
+from fuaudit.unlearners.base import Unlearner, Uploaded
+from fuaudit.unlearners.deletion import Deletion, Need
 
 
 class UnlearnResult(Result):
@@ -36,24 +37,42 @@ class UnlearnResult(Result):
     method: str
     settings: dict[str, Any]
     before: Path
+    """The model that it started from."""
     after: Path
+    upload: Path | None
     sha256: str
     forgotten: int
     never_trained: int
     """Rows that the request listed, but that were not training rows."""
     accuracy: dict[str, Accuracies]
     seconds: float
+    rounds: int
+    bytes_sent: int
+    history_remains: bool
+    """Whether the run still has a history, which encodes the forgotten records."""
     trained: TrainResult | None
     """The run, if this call had to train it."""
     request: list[str] = Field(exclude=True)
 
 
+@dataclass(frozen=True)
+class _Start:
+    """The model that a deletion starts from, and what the ledger says of it."""
+
+    path: Path
+    request: Request | None = None
+    earlier: dict[str, list[int]] = field(default_factory=dict)
+    is_rebuilt: bool = False
+
+
 def unlearn(
-    method: str,
+    method: Method,
     *,
     forget: str | Sequence[str] | None = None,
     settings: Mapping[str, object] | None = None,
     out: PathLike | None = None,
+    upload: PathLike | None = None,
+    continue_: bool = False,
     config: PathLike | None = None,
     dir: PathLike = ".",
     device: str = "auto",
@@ -62,123 +81,131 @@ def unlearn(
 ) -> UnlearnResult:
     """Remove records from the run's before model, and write `after.safetensors` or `out`.
 
-    In a folder with no run, it first trains one with `train`'s arguments.
+    With `continue_` it starts from the last after model. `upload` also keeps what the departing
+    client sent. In a folder with no run, it first trains one with `train`'s arguments.
     """
-    folder, unlearner = Path(dir), create_unlearner(method, settings)
-    path = Path(out) if out else folder / AFTER
-    _check_destination(path, folder, force)
+    folder = Path(dir)
     is_new, found = not holds_run(folder), settings_for(folder, config, arguments)
-    forget = forget or found.data.forget
-    if is_new:
-        run = plan_run(folder, arguments, config, device, force)
-        forget = forget or f"client:{_first_client(run)}"
-    else:
-        source = arguments.get("data")
-        is_file = (
-            isinstance(source, str | os.PathLike)
-            and not names_code(source)
-            and Path(source).exists()
+    unlearner = create_unlearner(method, settings, found.methods)
+    path, sent = Path(out) if out else folder / AFTER, Path(upload) if upload else None
+    _check_destinations(path, sent, unlearner, folder, force)
+    start = _last_after(folder) if continue_ else _Start(folder / BEFORE)
+    if is_new and "scheme" not in found.training.given():
+        arguments["scheme"] = arguments.get("scheme") or unlearner.scheme
+    run = run_in(folder, found, arguments, config, device, force)
+
+    seed, gone = seed_for(run, arguments), start.request.rows if start.request else np.arange(0)
+    request = request_in(run, forget or found.data.forget, seed, unlearner.selects(run.data))
+    whole, rows = (
+        request.after(start.request) if start.request else request,
+        np.setdiff1d(request.rows, gone),
+    )
+    if not len(rows) or len(whole.rows) == len(run.federation.rows):
+        raise InputError(
+            "--continue: needs a --forget that names records still in the model, but not all."
         )
-        named = {"model": arguments.get("model"), "data": source if is_file else None}
-        run = open_run(folder, with_arguments(found, named), resolve_device(device))
-        check_same_training(run, with_arguments(Settings(), arguments))
-        if (
-            source is not None
-            and read_named(source, run.manifest.data.label, "the data").sha256 != run.data.sha256
-        ):
-            raise InputError(f"{folder}: holds a run on other --data. Use another --dir.")
-    seed = arguments.get("seed")
-    seed = run.federation.seed if seed is None else seed
-    request = _request(run, forget, seed)
-    check_supported(unlearner, request, run)
+    replace(situation_of(run, rows, gone), is_rebuilt=start.is_rebuilt).require(unlearner)
     trained = train_run(run) if is_new else None
 
-    engine, federation, before = run.engine, run.federation, run.before()
-    retained = federation.without(request.rows).rows
-    with progress.stage(f"Unlearning with {method}", len(retained) * unlearner.epochs(federation)):
-        started = time.perf_counter()
-        program = unlearner.program(engine, federation, request.rows, before, run.history, seed)
-        (after,) = engine.run([program])
-        seconds = time.perf_counter() - started
-    if non_finite(after):
-        raise InputError(f"{method} diverged to NaN weights. Try other settings or another method.")
-
-    content = serialise(after)
-    sha256 = hashlib.sha256(content).hexdigest()
-    Ledger(folder).record(sha256, request, unlearner.name, unlearner.model_dump(by_alias=True))
-    write_whole(path, content)
+    engine, federation = run.engine, run.federation
+    before = (
+        run.before()
+        if not continue_
+        else on_device(weights_for(engine.architecture, read_checkpoint(start.path)), run.device)
+    )
+    retained = federation.without(whole.rows).rows
+    with progress.stage(
+        f"Unlearning with {unlearner.label}", len(retained) * unlearner.epochs(federation)
+    ):
+        outcome = carry_out(
+            unlearner, Deletion(engine, federation, rows, before, run.history, seed, gone)
+        )
+    if sent and isinstance(unlearner, Uploaded) and outcome.tally.upload:
+        _save(run, sent, outcome.tally.upload, whole, unlearner.until_upload(), start)
+    digest = _save(run, path, outcome.after, whole, unlearner, start)
 
     def accuracies(state: State) -> Accuracies:
-        parts = {"forget": request.rows, "retain": retained, "test": run.split.rows(Role.HOLDOUT)}
-        return Accuracies(**{name: engine.accuracy(state, rows) for name, rows in parts.items()})
+        parts = {"forget": rows, "retain": retained, "test": run.split.rows(Role.HOLDOUT)}
+        return Accuracies(**{name: engine.accuracy(state, own) for name, own in parts.items()})
 
+    stages = {"before": before, "upload": sent and outcome.tally.upload, "after": outcome.after}
     return UnlearnResult(
-        method=unlearner.name,
-        settings=unlearner.model_dump(by_alias=True),
-        before=folder / BEFORE,
+        method=unlearner.label,
+        settings=unlearner.settings(),
+        before=start.path,
         after=path,
-        sha256=sha256,
-        forgotten=len(request.rows),
+        upload=sent,
+        sha256=digest,
+        forgotten=len(rows),
         never_trained=request.never_trained,
-        accuracy={"before": accuracies(before), "after": accuracies(after)},
-        seconds=seconds,
+        accuracy={name: accuracies(state) for name, state in stages.items() if state},
+        seconds=outcome.seconds,
+        rounds=outcome.tally.rounds,
+        bytes_sent=outcome.tally.bytes_sent,
+        history_remains=len(run.history) > 0,
         trained=trained,
         request=request.terms,
     )
 
 
-def check_supported(unlearner: Unlearner, request: Request, run: Run) -> None:
-    scopes = scopes_of(request.rows, run.split, run.manifest.encoding.class_numbers(run.data))
-    if not scopes & unlearner.scopes:
-        serving = [name for name, method in UNLEARNERS.items() if scopes & method.scopes]
-        raise InputError(
-            f"{unlearner.name} can only remove a whole {' or '.join(sorted(unlearner.scopes))}. "
-            f"For {' '.join(request.terms)}, use {some(serving)}."
-        )
+def _save(
+    run: Run, path: Path, model: State, request: Request, unlearner: Unlearner, start: _Start
+) -> str:
+    content = serialise(model)
+    digest = hashlib.sha256(content).hexdigest()
+    Ledger(run.folder).record(
+        digest,
+        request,
+        unlearner.label,
+        unlearner.model_dump(by_alias=True, mode="json", fallback=repr),
+        file=relative_to(run.folder)(str(path)),
+        earlier=start.earlier,
+        follows_rebuild=start.is_rebuilt,
+    )
+    write_whole(path, content)
+    return digest
 
 
-def _check_destination(path: Path, folder: Path, force: bool) -> None:
+def _last_after(folder: Path) -> _Start:
+    entries = Ledger(folder).entries()
+    if not entries:
+        raise InputError(f"{folder}: has no after model to follow on from. Leave out --continue.")
+    digest, entry = [*entries.items()][-1]
+    places = [folder / entry.file, *sorted(folder.glob("*.safetensors"))]
+    path = next((own for own in places if own.is_file() and sha256(own) == digest), None)
+    if path is None:
+        raise InputError(f"{places[0]}: is missing, or no longer the last after model. Restore it.")
+    kind = UNLEARNERS.get(entry.method)
+    is_rebuilt = entry.follows_rebuild or bool(kind and Need.BEFORE not in kind.needs)
+    return _Start(path, entry.request, entry.earlier | {digest: entry.rows}, is_rebuilt)
+
+
+def _check_destinations(
+    path: Path, upload: Path | None, unlearner: Unlearner, folder: Path, force: bool
+) -> None:
+    _check_destination("--out", path, folder, force)
+    if upload:
+        if not isinstance(unlearner, Uploaded):
+            sending = [name for name, kind in UNLEARNERS.items() if issubclass(kind, Uploaded)]
+            raise InputError(
+                f"--upload: {unlearner.label} has none. These do: {some(sending, 40)}."
+            )
+        if upload.resolve() == path.resolve():
+            raise InputError(f"{upload}: is the after model's name too. Use another --upload.")
+        _check_destination("--upload", upload, folder, force)
+
+
+def _check_destination(option: str, path: Path, folder: Path, force: bool) -> None:
     own = [(folder / name).resolve() for name in (BEFORE, HISTORY, PRIVATE)]
     if any(path.resolve().is_relative_to(part) for part in own):
-        raise InputError(f"{path}: is part of the run, which is never replaced. Use another --out.")
+        raise InputError(
+            f"{path}: is part of the run, which is never replaced. Use another {option}."
+        )
     if path.suffix != ".safetensors":
         raise InputError(
-            f"{path}: checkpoints are written as safetensors. End --out in .safetensors."
+            f"{path}: checkpoints are written as safetensors. End {option} in .safetensors."
         )
     if path.exists() and not force:
-        raise InputError(f"{path}: exists. Use --out for another name, or --force to replace it.")
-
-
-def _first_client(run: Run) -> str:
-    first = min(run.federation.clients)
-    return run.split.names[first] or str(first) if run.split.names else str(first)
-
-
-def check_same_training(run: Run, asked: Settings, but: Collection[str] = ()) -> None:
-    """Refuses settings that contradict the run, since they could only be ignored."""
-    stored = run.manifest.settings(run.folder)
-    same = {
-        name: value == getattr(stored.training, name)
-        for name, value in asked.training.given().items()
-        if name not in (*but, "seed")
-    }
-    same |= {
-        "model": asked.model.name is None or same_code(asked.model.name, stored.model.name),
-        "drop": asked.data.drop in ([], stored.data.drop),
-        "label": column_key(asked.data.label or "") in ("", column_key(stored.data.label or "y")),
-    }
-    if differing := [name for name in same if not same[name]]:
-        options = some(f"--{name.replace('_', '-')}" for name in differing)
         raise InputError(
-            f"{run.folder}: holds a run that was trained with another {options}. Leave that out, "
-            "or use another --dir."
+            f"{path}: exists. Use {option} for another name, or --force to replace it."
         )
-
-
-def _request(run: Run, forget: str | Sequence[str] | None, seed: int) -> Request:
-    if forget:
-        terms = [forget] if isinstance(forget, str) else forget
-        return resolve_request(terms, run.data, run.split, seed)
-    if latest := Ledger(run.folder).latest():
-        return latest.request
-    raise InputError(f"Say what to forget, with --forget {FORMS}.")

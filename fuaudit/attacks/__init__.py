@@ -30,7 +30,7 @@ LACKING: dict[Need, str] = {
     "online": "needs 8 or more --shadows",
     "online-unlearned": "needs 8 or more --shadows",
     "retained": "needs the retained records",
-    "history": "needs a run's history",
+    "history": "needs a run's history of updates",
     "server": "needs the retained records",
 }
 

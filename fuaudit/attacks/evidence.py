@@ -75,6 +75,8 @@ class Pair:
     """For a shadow pair, the attacker's own records that it trained on and then unlearned."""
     others: list[int]
     """The references that have no part in this pair."""
+    method: int | None = None
+    """Which of its job's methods made a shadow pair. None where two jobs' models were paired."""
     distance: float = 1
     """The weights' change over their size. Only a white-box attack may use it."""
     measures: Mapping[Probe, Floats] = field(default_factory=dict)

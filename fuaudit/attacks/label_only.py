@@ -8,7 +8,6 @@ from fuaudit.arrays import Floats, Rows
 from fuaudit.attacks.evidence import Attack, Evidence, Models, Pair
 from fuaudit.attacks.learning import learnt_scores
 from fuaudit.data.records import Records
-from fuaudit.engine.engine import Engine
 
 NOISE_LEVELS = (0.5, 1.5)
 COPIES = 12
@@ -18,7 +17,7 @@ def stability(models: Models, rows: Rows) -> Floats:
     """The share of copies labelled rightly, by noise level (none first), before and after."""
     records, rng = models.engine.records, torch.Generator().manual_seed(models.seed)
     x, every = records.x[rows], np.arange(len(rows))
-    copies = Engine(models.engine.architecture, Records(x.clone(), records.y[rows]), x.device)
+    copies = models.engine.on(Records(x.clone(), records.y[rows]))
     labels, spread = copies.labels(every), records.x[models.public].float().std(0)
     shares = np.zeros((len(rows), 1 + len(NOISE_LEVELS), 2))
     for at, level in enumerate((0, *NOISE_LEVELS)):

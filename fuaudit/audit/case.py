@@ -45,6 +45,9 @@ class Case:
     history: History | None = None
     suspects_are: Literal["forget", "candidate", "placeholder"] = "forget"
     """Without the forgotten records, `forget` holds candidates to rank, or placeholders."""
+    compares: bool = False
+    """Whether each shadow tries all the methods, for a separate audit of each."""
+    knows_clients: bool = False
     assumptions: list[str] = field(default_factory=list)
 
     @property

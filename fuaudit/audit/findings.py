@@ -116,7 +116,7 @@ def deleted_class(case: Case, sample: Sample, evidence: Evidence) -> Inference |
 def departed_client(case: Case, sample: Sample, scores: Floats) -> Inference | None:
     """Where one client left: its rank by its records' mean score against retained records."""
     holders = np.unique(case.holder[case.forget])
-    if case.history is None or len(holders) > 1 or holders[0] in case.holder[case.retained]:
+    if not case.knows_clients or len(holders) > 1 or holders[0] in case.holder[case.retained]:
         return None
     members = np.concatenate([sample.forget, sample.retained])
     return _ranked(scores, by_group(members, case.holder[sample.rows[members]]), int(holders[0]))

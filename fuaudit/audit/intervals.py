@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import bdtr, betainc
+from scipy.special import bdtr, betainc, stdtrit
 
 from fuaudit.arrays import Floats, Mask, Rows
 
@@ -22,6 +22,17 @@ class Estimate(NamedTuple):
     @classmethod
     def undefined(cls) -> "Estimate":
         return cls(math.nan, math.nan, math.nan)
+
+
+def mean(values: Sequence[float]) -> Estimate:
+    """With Student's interval, which one value does not have."""
+    centre, count = float(np.mean(values)), len(values)
+    margin = (
+        stdtrit(count - 1, 1 - TAIL) * np.std(values, ddof=1) / count**0.5
+        if count > 1
+        else math.nan
+    )
+    return Estimate(centre, float(centre - margin), float(centre + margin))
 
 
 def _share_below(scores: Floats, others: Floats) -> Floats:

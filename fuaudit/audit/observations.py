@@ -1,7 +1,6 @@
 """Training the shadows, and scoring them and the audited pair on the sample."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -21,7 +20,6 @@ from fuaudit.audit.shadows import (
     plan_references,
     run_jobs,
 )
-from fuaudit.engine.task import Task
 from fuaudit.errors import InputError
 from fuaudit.federated.fedavg import fedavg
 from fuaudit.federated.history import History
@@ -81,7 +79,8 @@ class Observer:
         references = plan_references(case, for_classes, seed)
 
         every = jobs + references + online
-        with progress.stage(f"Training {models} shadow models", sum(job.work for job in every)):
+        count = sum(job.models for job in every)
+        with progress.stage(f"Training {count} shadow models", sum(job.work for job in every)):
             pairs, seen = self._pairs(jobs)
             views = [self.view_class(own.before) for own in run_jobs(case.engine, references)]
             return Shadows(pairs, seen, views, self._online(online, suspects), models)
@@ -142,7 +141,8 @@ class Observer:
         sample, pairs = self.sample, []
         views = np.empty((len(jobs), 1 if sample.particulars is None else 3, len(sample.rows)))
         # Where the method is unknown, the job before stands for a model retrained from scratch.
-        borrows = len(self.case.unlearners) != 1 or not any(job.unlearners for job in jobs)
+        is_mix = len(self.case.unlearners) != 1 and not self.case.compares
+        borrows = is_mix or not any(job.unlearners for job in jobs)
         previous: tuple[State, Outputs] | None = None
         for index, trained in enumerate(run_jobs(self.case.engine, jobs)):
             before = self.outputs(trained.before)
@@ -151,7 +151,7 @@ class Observer:
             afters = [(index, state, self.outputs(state)) for state in trained.afters]
             if borrows and previous and index % 2 and index < MOST_AFTERS:
                 afters.append((index - 1, *previous))
-            for partner, state, after in afters:
+            for at, (partner, state, after) in enumerate(afters):
                 seen = np.isnan(views[index, 0] + views[partner, 0])
                 if len(jobs) < FEWEST_TO_COVER:
                     # Its neighbour's decoys would have no reference, and that would give them away.
@@ -159,7 +159,14 @@ class Observer:
                 unseen = sample.panel[~seen[sample.panel]][: max(UNSEEN, len(jobs[index].decoys))]
                 others = [other for other in range(len(jobs)) if other not in (index, partner)]
                 decoys = sample.positions(jobs[index].decoys)
-                pair = Pair(before, after, unseen, decoys, others or [partner])
+                pair = Pair(
+                    before,
+                    after,
+                    unseen,
+                    decoys,
+                    others or [partner],
+                    at if partner == index else None,
+                )
                 models = self._models(trained.before, state, trained.history)
                 pairs.append(self._measured(pair, models, unseen))
             previous = trained.before, before
@@ -183,8 +190,7 @@ class Observer:
         return Online(rows, masks, np.array(before), np.array(after))
 
     def _send(self, model: State, number: int) -> list[State]:
-        federation, seed = self.case.federation, partial(derive, self.seed, "active", number)
-        tasks = [
-            Task(model, rows, federation.recipe, seed(c)) for c, rows in federation.clients.items()
-        ]
-        return self.case.engine.train(tasks)
+        federation = replace(self.case.federation, seed=derive(self.seed, "active"))
+        return self.case.engine.train(
+            [federation.task(model, number, c) for c in federation.clients]
+        )

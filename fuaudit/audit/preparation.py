@@ -25,6 +25,14 @@ class Prepared:
     options: AuditOptions
     blind: Estimate
 
+    def of_method(self, at: int) -> "Prepared":
+        """Where the case compares methods: as if it had only that one."""
+        case = self.observer.case
+        case = replace(case, unlearners=[case.unlearners[at]], compares=False)
+        pairs = [pair for pair in self.shadows.pairs if pair.method in (at, None)]
+        observer, shadows = replace(self.observer, case=case), replace(self.shadows, pairs=pairs)
+        return replace(self, observer=observer, shadows=shadows)
+
 
 def prepare(case: Case, options: AuditOptions) -> Prepared:
     blind, notes = Estimate.undefined(), []
@@ -47,7 +55,7 @@ def prepare(case: Case, options: AuditOptions) -> Prepared:
     models = options.shadows
     if models is None:
         is_class, is_online = len(case.deleted_classes) > 0, "online" in lineup.needs
-        models = default_shadows(len(case.unlearners), is_class, is_online)
+        models = default_shadows(1 if case.compares else len(case.unlearners), is_class, is_online)
     return Prepared(observer, observer.train_shadows(models), options, blind)
 
 

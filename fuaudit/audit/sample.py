@@ -81,6 +81,6 @@ def draw_sample(case: Case, seed: int) -> Sample:
     # What is fitted on a scored record would treat it unlike the others, so those come last.
     spare = np.setdiff1d(np.concatenate([case.shadow, case.stand_ins, known]), rows)
     public = np.concatenate([rng.permutation(spare), parts[2]])[:PUBLIC]
-    own = particulars(case.engine.records, rows, public, seed)
+    own = particulars(case.engine, rows, public, seed)
     positions = [position[part] for part in parts]
     return Sample(rows, case.labels[rows], case.groups[rows], inputs, public, own, *positions)

@@ -12,11 +12,12 @@ from fuaudit.data.partitions import by_group
 from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Program
 from fuaudit.errors import InputError
-from fuaudit.federated.fedavg import Federation, fedavg
-from fuaudit.federated.history import Round
+from fuaudit.federated.fedavg import Federation
+from fuaudit.federated.history import History, Level, MemoryHistory
 from fuaudit.models.state import State, non_finite, size_in_bytes
 from fuaudit.seeds import derive, generator
-from fuaudit.unlearners.base import Need, Unlearner
+from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.deletion import Deletion
 
 WAVE_BYTES = 256 << 20
 # Two shadows take different decoys, and a third of the records must stay unseen by both.
@@ -40,8 +41,11 @@ class ShadowJob:
         return 1 + len(self.unlearners)
 
     @property
-    def keeps_history(self) -> bool:
-        return self.records_history or any(Need.HISTORY in own.needs for own in self.unlearners)
+    def history_level(self) -> Level:
+        levels = [own.history_level for own in self.unlearners]
+        if self.records_history or "updates" in levels:
+            return "updates"
+        return "globals" if "globals" in levels else "none"
 
     @property
     def work(self) -> float:
@@ -55,13 +59,13 @@ class ShadowJob:
 class Trained:
     before: State
     afters: list[State]
-    history: list[Round]
+    history: History | None
 
 
 def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> list[ShadowJob]:
     """Jobs for `models` shadow models. Decoys from `panel` stand in for the forget set, so no
     shadow trains on a forgotten record."""
-    per_job = min(2, len(case.unlearners))
+    per_job = 1 if case.compares else min(2, len(case.unlearners))
     afters = min(MOST_AFTERS, models * per_job // (1 + per_job), models - 2)
     count = models - afters
     # A few forgotten records would give the attacks too few examples.
@@ -80,6 +84,8 @@ def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> list[ShadowJo
             homes.append(rng.permutation(rows)[: len(decoys[-1])])
         turns = range(index * afters // count, (index + 1) * afters // count)
         methods = tuple(case.unlearners[turn % len(case.unlearners)] for turn in turns)
+        if case.compares and methods:
+            methods = tuple(case.unlearners)
         chosen = np.concatenate(decoys)
         if not len(chosen):
             raise InputError(
@@ -127,7 +133,7 @@ def run_jobs(engine: Engine, jobs: Sequence[ShadowJob]) -> Iterator[Trained]:
     if not jobs:
         return
     clients = len(jobs[0].federation.clients)
-    rounds = jobs[0].federation.rounds if any(job.keeps_history for job in jobs) else 0
+    rounds = jobs[0].federation.rounds if any(job.history_level == "updates" for job in jobs) else 0
     memory = size_in_bytes(engine.module.state_dict()) * (clients + 1) * (rounds + 3)
     width = max(1, min(WAVE_BYTES // memory, math.ceil(engine.strategy.height / clients)))
     for first in range(0, len(jobs), width):
@@ -135,16 +141,11 @@ def run_jobs(engine: Engine, jobs: Sequence[ShadowJob]) -> Iterator[Trained]:
 
 
 def _program(engine: Engine, job: ShadowJob) -> Program[Trained]:
-    federation = job.federation
-    history: list[Round] = []
-    start = engine.initial(federation.initial_seed)
-    before, afters = (
-        (yield from fedavg(federation, start, history if job.keeps_history else None)),
-        [],
-    )
+    federation, history, afters = job.federation, MemoryHistory(job.history_level), []
+    before = yield from federation.trained(engine, history)
     for method in job.unlearners:
-        program = method.program(engine, federation, job.decoys, before, history, federation.seed)
-        afters.append((yield from program))
+        deletion = Deletion(engine, federation, job.decoys, before, history, federation.seed)
+        afters.append((yield from method.program(deletion)))
     if any(map(non_finite, [before, *afters])):
         raise InputError("A shadow model diverged to NaN weights. Give a lower --lr.")
-    return Trained(before, afters, history if job.records_history else [])
+    return Trained(before, afters, history if job.records_history else None)

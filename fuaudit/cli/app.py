@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fuaudit import __version__
-from fuaudit.cli import attack, catalog, demo, init, inspect, train, unlearn
+from fuaudit.cli import attack, catalog, compare, demo, init, inspect, purge, train, unlearn, verifi
 from fuaudit.cli.outputs import clear_outputs
 from fuaudit.errors import InputError
 
@@ -41,6 +41,9 @@ COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     "train": (train.train, train.EXAMPLE),
     "unlearn": (unlearn.unlearn, unlearn.EXAMPLE),
     "attack": (attack.attack, attack.EXAMPLE),
+    "compare": (compare.compare, compare.EXAMPLE),
+    "verifi": (verifi.verifi, verifi.EXAMPLE),
+    "purge": (purge.purge, purge.EXAMPLE),
     "inspect": (inspect.inspect, inspect.EXAMPLE),
     "init": (init.init, init.EXAMPLE),
     "list": (catalog.catalog, catalog.EXAMPLE),

@@ -47,18 +47,15 @@ def attack(
     partition: o.Partition = None,
     trainer: o.Trainer = None,
     unlearner: Annotated[
-        str | None, o.option("--unlearner", "NAME", "What shadows imitate. Default: the run's own.")
+        str | None,
+        o.option("--unlearner", "NAME|file.py:f", "What shadows imitate. Default: the run's own."),
     ] = None,
     attacks: Annotated[
         str | None, o.option("--attacks", "A,B|all", "Attacks besides those behind the checks.")
     ] = None,
-    shadows: Annotated[int | None, o.option("--shadows", "N", "Shadow models in all.")] = None,
-    threat: Annotated[
-        str | None, o.option("--threat", "NAME", "white-box (default), black-box or after-only.")
-    ] = None,
-    limits: Annotated[
-        list[str] | None, o.option("--limit", "CHECK=VALUE", "A check's limit. Repeatable.")
-    ] = None,
+    shadows: o.Shadows = None,
+    threat: o.Threat = None,
+    limits: o.Limits = None,
     exposed: Annotated[
         int | None, o.option("--exposed", "N", "Name the rows of the N most exposed records.")
     ] = None,

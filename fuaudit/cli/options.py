@@ -46,7 +46,40 @@ Momentum = Annotated[float | None, option("--momentum", "X", "Momentum, for sgd.
 WeightDecay = Annotated[float | None, option("--weight-decay", "X", "Weight decay.")]
 Epochs = Annotated[int | None, option("--epochs", "N", "Epochs; in a federation, per round.")]
 BatchSize = Annotated[int | None, option("--batch-size", "N", "Records per step.")]
+Participation = Annotated[
+    float | None, option("--participation", "SHARE", "The chance that a client joins a round.")
+]
+Scheme = Annotated[
+    str | None,
+    option("--scheme", "NAME", "fedavg (default), knot[:CLUSTERS] or fedwiper[:SHARDS]."),
+]
+History = Annotated[
+    str | None, option("--history", "LEVEL", "What to store: none, globals or updates (default).")
+]
 
+Method = Annotated[
+    str,
+    option("--method", "NAME", "A name from `list`, or file.py:function, which runs that code."),
+]
+Request = Annotated[
+    list[str] | None,
+    option(
+        "--forget",
+        "REQUEST",
+        "client:3, class:7, random:0.05, rows:FILE or where:CONDITION. Repeat it to add records; "
+        "join with a comma to intersect. Default: the run's last request.",
+    ),
+]
+Set = Annotated[
+    list[str] | None, option("--set", "NAME=VALUE", "A setting of the method; see `list`.")
+]
+Shadows = Annotated[int | None, option("--shadows", "N", "Shadow models in all.")]
+Threat = Annotated[
+    str | None, option("--threat", "NAME", "white-box (default), black-box or after-only.")
+]
+Limits = Annotated[
+    list[str] | None, option("--limit", "CHECK=VALUE", "A check's limit. Repeatable.")
+]
 
 Config = Annotated[
     Path | None, option("--config", "FILE", "Settings that you trust. Default: fuaudit.toml.")

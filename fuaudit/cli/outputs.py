@@ -14,7 +14,12 @@ if TYPE_CHECKING:
     from fuaudit.schema import Result
 
 # Each option that names an output, and what marks a file as one of its earlier outputs.
-MARKS = {"--json": (b'"verdict"', b'"schema"'), "--scores": (b"set,row,",)}
+MARKS = {
+    "--json": (b'"verdict"', b'"schema"'),
+    "--scores": (b"set,row,",),
+    "--csv": (b"method,status,",),
+    "--plot": (b"fuaudit",),
+}
 NEVER_OUTPUTS = {".safetensors", ".pt", ".pth", ".ckpt", ".npz", ".npy", ".parquet", ".toml", ".py"}
 
 
@@ -46,7 +51,7 @@ def _check_output(path: Path, inputs: Iterable[Path]) -> None:
         raise InputError(f"{path}: a result may not take this file's place. Choose another name.")
 
 
-def write_output(path: Path, content: str) -> None:
+def write_output(path: Path, content: str | bytes) -> None:
     _check_output(path, FILES_READ)
     write_whole(path, content)
 

@@ -1,6 +1,7 @@
 """What `train`, `unlearn`, `list` and `inspect` print."""
 
 import shlex
+from pathlib import Path
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -12,7 +13,7 @@ from fuaudit.api.inspect import InspectResult
 from fuaudit.api.train import TrainResult
 from fuaudit.api.unlearn import UnlearnResult
 from fuaudit.errors import some
-from fuaudit.report.text import printable
+from fuaudit.report.text import plain_table, printable
 
 MOST_TENSORS = 24
 
@@ -35,23 +36,46 @@ def render_unlearning(result: UnlearnResult) -> Group:
     )
     if result.never_trained:
         lines.append(f"{result.never_trained:,} more listed rows were never trained on.")
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    table.add_column("Accuracy")
-    for heading in ("Forgotten", "Retained", "Unseen"):
-        table.add_column(heading, justify="right")
+    table = plain_table("Accuracy", "Forgotten", "Retained", "Unseen")
     for name, accuracies in result.accuracy.items():
         table.add_row(name, *(f"{value:.1%}" for _, value in accuracies))
     return Group(*lines, "", table, "")
 
 
-def audit_command(result: UnlearnResult) -> str:
-    return printable(shlex.join(["fuaudit", "attack", str(result.before), str(result.after)]))
+def next_steps(result: UnlearnResult, folder: Path) -> list[str]:
+    def command(*words: object) -> str:
+        return "  " + printable(shlex.join(["fuaudit", *map(str, words)]))
+
+    place = ["--dir", folder] * (folder != Path())
+    beside = place * (result.before.parent != folder)
+    lines = ["Accuracy does not show whether it worked. To find out:"]
+    lines += [
+        command("attack", result.before, own, *beside)
+        for own in (result.after, result.upload)
+        if own
+    ]
+    if result.history_remains:
+        lines.append("The run's history still encodes the forgotten records. To delete it:")
+        lines.append(command("purge", *place))
+    return lines
+
+
+def _setting(value: object) -> str:
+    return (
+        "FILE"
+        if value is None
+        else f"{value:.3g}"
+        if isinstance(value, float)
+        else str(value).lower()
+    )
 
 
 def render_catalog(catalog: Catalog) -> Group:
     details = {
-        entry.name: f". Removes: {', '.join(entry.scopes)}. Settings: "
-        + ", ".join(f"{key}={str(value).lower()}" for key, value in entry.settings.items())
+        entry.name: f". Run by: {entry.actor}. Needs: {', '.join(entry.needs)}"
+        + f", and --scheme {entry.scheme}" * bool(entry.scheme)
+        + f". Removes: {', '.join(entry.scopes)}. Settings: "
+        + (", ".join(f"{key}={_setting(value)}" for key, value in entry.settings.items()) or "none")
         for entry in catalog.unlearners
     }
     details |= {entry.name: " (default)" for entry in catalog.attacks if entry.default}

@@ -1,24 +1,27 @@
 from pathlib import Path
 from typing import Annotated
 
+import typer
+
 from fuaudit.cli import options as o
 from fuaudit.cli.bars import showing_progress
 from fuaudit.cli.outputs import deliver
 
 EXAMPLE = "fuaudit unlearn --method federaser --forget client:3"
-FORGET = (
-    "client:3, class:7, random:0.05, rows:FILE or where:CONDITION. Repeat it to add records; join "
-    "with a comma to intersect. Default: the run's last request."
-)
 
 
 def unlearn(
-    method: Annotated[str, o.option("--method", "NAME", "A name from `list`, such as retrain.")],
-    forget: Annotated[list[str] | None, o.option("--forget", "REQUEST", FORGET)] = None,
-    settings: Annotated[
-        list[str] | None, o.option("--set", "NAME=VALUE", "A setting of the method; see `list`.")
-    ] = None,
+    method: o.Method,
+    forget: o.Request = None,
+    settings: o.Set = None,
     out: Annotated[Path | None, o.option("--out", "FILE", "Default: after.safetensors.")] = None,
+    upload: Annotated[
+        Path | None,
+        o.option("--upload", "FILE", "Also keep what the departing client sends, to audit."),
+    ] = None,
+    continue_: Annotated[
+        bool, typer.Option("--continue", help="Start from the last after model.")
+    ] = False,
     data: o.Data = None,
     label: o.Label = None,
     drop: o.Drop = None,
@@ -33,6 +36,9 @@ def unlearn(
     weight_decay: o.WeightDecay = None,
     epochs: o.Epochs = None,
     batch_size: o.BatchSize = None,
+    participation: o.Participation = None,
+    scheme: o.Scheme = None,
+    history: o.History = None,
     config: o.Config = None,
     dir: o.Dir = Path(),
     seed: o.Seed = None,
@@ -49,9 +55,8 @@ def unlearn(
     arguments = o.api_arguments(locals())
     arguments["settings"] = o.assignments("--set", settings)
     from fuaudit.api.unlearn import unlearn
-    from fuaudit.cli.summaries import audit_command, render_unlearning
+    from fuaudit.cli.summaries import next_steps, render_unlearning
 
     with showing_progress(quiet):
         result = unlearn(**arguments)
-    advice = f"Accuracy does not show whether it worked. To find out:\n  {audit_command(result)}"
-    deliver(result, json, quiet, render_unlearning(result), advice)
+    deliver(result, json, quiet, render_unlearning(result), *next_steps(result, dir))

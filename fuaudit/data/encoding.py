@@ -111,7 +111,7 @@ class Encoding(BaseModel):
             raise InputError(f"{data.name}: its images differ in size. Resize them to one.")
         else:
             x = encode_array(data.features, flat_pixels=data.features.max() > 1)
-        return Records(torch.from_numpy(x), torch.from_numpy(self.class_numbers(data)))
+        return Records(torch.from_numpy(x), torch.from_numpy(self.class_numbers(data)), data)
 
     def class_numbers(self, data: Dataset) -> Rows:
         y = positions(data.labels, self.classes)

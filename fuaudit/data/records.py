@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 
 from fuaudit.arrays import Array
+from fuaudit.data.dataset import Dataset
 
 
 @dataclass(frozen=True)
 class Records:
     x: Tensor
     y: Tensor
+    source: Dataset | None = None
+    """The same records as the user gave them."""
 
     def __len__(self) -> int:
         return len(self.y)

@@ -19,6 +19,7 @@ from fuaudit.seeds import generator
 KINDS = "client|class|random|rows|where"
 _FILE = re.compile(rf"(rows:|\s+in\s+)([^=!<>'\"]+?)(?=\s+(?:and|or)\s|,\s*(?:{KINDS}):|$)")
 FEWEST_ALIKE = 60
+QUERY = "forget-query"
 FORMS = "client:3, class:7, random:0.05, rows:FILE or where:CONDITION"
 
 
@@ -41,6 +42,13 @@ class Request:
     never_trained: int = 0
     """How many rows were named, but are not training rows."""
 
+    def after(self, earlier: "Request") -> "Request":
+        """Both requests as one."""
+        joint = (earlier.kind + 1) * (self.kind.max() + 2) + self.kind + 1
+        kind = np.where(joint, np.unique(joint, return_inverse=True)[1], -1)
+        rows = np.union1d(earlier.rows, self.rows)
+        return Request([*earlier.terms, *self.terms], rows, kind, self.never_trained)
+
 
 def is_request(text: object) -> bool:
     return isinstance(text, str) and bool(re.match(f"({KINDS}):", text, re.IGNORECASE))
@@ -50,18 +58,22 @@ def with_files_moved(term: str, move: Callable[[str], str]) -> str:
     return _FILE.sub(lambda found: found[1] + move(found[2]), term)
 
 
-def scopes_of(rows: Rows, split: Split, labels: Rows) -> set[Scope]:
+def scopes_of(rows: Rows, kept: Rows, clients: Rows, labels: Rows) -> set[Scope]:
     """What the rows amount to, however they were named."""
-    kept = np.setdiff1d(split.rows(Role.TRAIN), rows)
-    groups = {Scope.CLIENT: split.client, Scope.CLASS: labels}
+    groups = {Scope.CLIENT: clients, Scope.CLASS: labels}
     whole = {
         scope for scope, group in groups.items() if not np.isin(group[rows], group[kept]).any()
     }
     return whole | {Scope.RECORDS}
 
 
-def resolve_request(terms: Sequence[str], data: Dataset, split: Split, seed: int) -> Request:
-    """Terms add up. Within a term, parts that a comma joins narrow each other."""
+def resolve_request(
+    terms: Sequence[str], data: Dataset, split: Split, seed: int, queried: Mask | None = None
+) -> Request:
+    """Terms add up. Within a term, parts that a comma joins narrow each other.
+
+    The term `QUERY` stands for the `queried` records.
+    """
     training = split.role == Role.TRAIN
     forget, listed = np.zeros(len(data), bool), np.zeros(len(data), bool)
     alike = []
@@ -72,17 +84,22 @@ def resolve_request(terms: Sequence[str], data: Dataset, split: Split, seed: int
         for part in sorted(parts, key=lambda part: part.lower().startswith("random")):
             kind, _, argument = part.strip().partition(":")
             kind = kind.lower()
-            if not is_request(part.strip()) or not argument:
+            is_query = part == QUERY and queried is not None
+            if not is_query and not (is_request(part.strip()) and argument):
                 raise InputError(f"--forget {term}: is not a request. Use {FORMS}.")
             if kind == "random":
                 chosen = _share(argument, chosen & training, generator(seed, "forget", term))
                 continue
-            selected = _select(kind, argument.strip(), data, split)
+            selected = (
+                queried
+                if is_query and queried is not None
+                else _select(kind, argument.strip(), data, split)
+            )
             chosen &= selected
             # IID and Dirichlet clients differ by class alone, so all unseen records serve.
             # Nor does a condition on identifiers, which few unseen records meet, narrow them.
             describes = (
-                kind == "where"
+                kind in ("where", QUERY)
                 and np.sum(selected & ~training) >= FEWEST_ALIKE
                 and " in " not in part
             )

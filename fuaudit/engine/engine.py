@@ -1,10 +1,11 @@
 """One architecture and one set of records on one device, ready to train and to predict."""
 
+import copy
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from fuaudit.arrays import Floats, Rows
 from fuaudit.data.records import Records
 from fuaudit.engine.loop import train_stack
 from fuaudit.engine.strategy import choose_strategy, use_fastest_layout
-from fuaudit.engine.task import Program, Recipe, Task, Trainer
+from fuaudit.engine.task import Program, Recipe, Task, Trainer, together
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.scores import margins
 from fuaudit.models.state import State, on_device
@@ -27,14 +28,28 @@ PREDICTION_VALUES = 1 << 18
 class Engine:
     def __init__(self, architecture: Architecture, records: Records, device: torch.device) -> None:
         self.architecture, self.device = architecture, device
-        self.records = Records(records.x.to(device), records.y.to(device))
+        self.records = replace(records, x=records.x.to(device), y=records.y.to(device))
         self.module = architecture.seeded(0).to(device)
         self.strategy = choose_strategy(self.module, self.records.x[:2])
         if not self.strategy.stack.takes_padding:
             use_fastest_layout(self.module, self.records.x[:2])
 
+    def on(self, records: Records) -> "Engine":
+        """The same architecture, on other records of the same device."""
+        other = copy.copy(self)
+        other.records = records
+        return other
+
     def initial(self, seed: int) -> State:
         return on_device(self.architecture.initial(seed), self.device)
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        gpus = [self.device.index] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(gpus):
+            for rng in [torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)]:
+                rng.manual_seed(seed)
+            yield
 
     def train(self, tasks: Sequence[Task]) -> list[State]:
         """Each task's trained weights, in order."""
@@ -52,11 +67,8 @@ class Engine:
         return trained
 
     def _train_together(self, tasks: Sequence[Task]) -> list[State]:
-        gpus = [self.device.index] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(gpus), torch.enable_grad():
-            # Models with dropout train alone, so this is their own seed.
-            for rng in [torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)]:
-                rng.manual_seed(tasks[0].seed)
+        # Models with dropout train alone, so this is their own seed.
+        with self.seeded(tasks[0].seed), torch.enable_grad():
             if trainer := tasks[0].recipe.trainer:
                 return [self._train_with(trainer, task) for task in tasks]
             stack = self.strategy.stack(self.module.train(), [task.start for task in tasks])
@@ -70,19 +82,14 @@ class Engine:
 
     def run(self, programs: Sequence[Program[T]]) -> list[T]:
         """Run programs in step, training the tasks of all of them together."""
-        results: dict[int, T] = {}
-        replies: dict[int, list[State] | None] = dict.fromkeys(range(len(programs)))
-        while replies:
-            wanted: dict[int, list[Task]] = {}
-            for index, reply in replies.items():
-                program = programs[index]
-                try:
-                    wanted[index] = next(program) if reply is None else program.send(reply)
-                except StopIteration as end:
-                    results[index] = end.value
-            trained = iter(self.train([task for tasks in wanted.values() for task in tasks]))
-            replies = {index: list(islice(trained, len(tasks))) for index, tasks in wanted.items()}
-        return [results[index] for index in range(len(programs))]
+        program = together(programs)
+        try:
+            tasks = next(program)
+            while True:
+                tasks = program.send(self.train(tasks))
+        except StopIteration as end:
+            results: list[T] = end.value
+            return results
 
     @torch.no_grad()
     def logits(self, state: State, rows: Rows, shift: torch.Tensor | None = None) -> Floats:
@@ -99,13 +106,15 @@ class Engine:
     def margins(self, state: State, rows: Rows, shift: torch.Tensor | None = None) -> Floats:
         return margins(self.logits(state, rows, shift), self.labels(rows))
 
-    def features(self, state: State, rows: Rows) -> Floats:
-        """What the last dense layer is fed. For a model without one, its logits."""
-        dense = [layer for layer in self.module.modules() if isinstance(layer, torch.nn.Linear)]
+    def features(self, state: State, rows: Rows, layer: torch.nn.Module | None = None) -> Floats:
+        """What `layer`, or else the last dense one, is fed. For a model without one, its logits."""
+        dense = [own for own in self.module.modules() if isinstance(own, torch.nn.Linear)]
         if not dense:
             return self.logits(state, rows)
         fed: list[torch.Tensor] = []
-        with dense[-1].register_forward_pre_hook(lambda _, inputs: fed.append(inputs[0])):
+        with (layer or dense[-1]).register_forward_pre_hook(
+            lambda _, inputs: fed.append(inputs[0])
+        ):
             self.logits(state, rows)
         return torch.cat(fed).reshape(len(rows), -1).cpu().numpy()
 

@@ -10,8 +10,8 @@ from fuaudit import progress
 from fuaudit.data.records import Records
 from fuaudit.engine.batches import PADDING, blocks
 from fuaudit.engine.optimizer import Optimizer
-from fuaudit.engine.stacks import Stack, written_out
-from fuaudit.engine.task import Task
+from fuaudit.engine.stacks import Backward, Stack, written_out
+from fuaudit.engine.task import Credit, Task
 from fuaudit.models.architecture import has_batch_norm
 from fuaudit.models.state import State
 
@@ -25,14 +25,15 @@ class _Batch:
     labels: Tensor
     weights: Tensor
 
-    def objective(self, logits: Tensor) -> Tensor:
+    def losses(self, logits: Tensor) -> Tensor:
+        """Each record's part of its model's mean loss."""
         losses = nn.functional.cross_entropy(logits.mT, self.labels, reduction="none")
         if any(task.loss for task in self.tasks):
             own = zip(self.tasks, logits, self.labels, self.rows, losses, strict=True)
             losses = torch.stack(
                 [task.loss(*batch) if task.loss else plain for task, *batch, plain in own]
             )
-        return (losses * self.weights).sum()
+        return losses * self.weights
 
 
 def train_stack(stack: Stack, tasks: Sequence[Task], records: Records) -> list[State]:
@@ -41,6 +42,7 @@ def train_stack(stack: Stack, tasks: Sequence[Task], records: Records) -> list[S
     optimizer = Optimizer(tasks[0].recipe, parameters)
     rules = [(i, task.gradient_rule) for i, task in enumerate(tasks) if task.gradient_rule]
     projections = [(i, task.projection) for i, task in enumerate(tasks) if task.projection]
+    credits = [(i, task.credit) for i, task in enumerate(tasks) if task.credit]
     # BatchNorm cannot train on one record.
     smallest = 1 + has_batch_norm(stack.module)
 
@@ -59,16 +61,40 @@ def train_stack(stack: Stack, tasks: Sequence[Task], records: Records) -> list[S
             part = (step, slice(models), slice(None if stack.takes_padding else seen))
             batch = _Batch(tasks[:models], rows[part], labels[part], weights[part])
             x = records.x.index_select(0, batch.rows.flatten()).unflatten(0, batch.rows.shape)
-            gradients = stack.gradients(x, batch.objective)
+            logits, backward = stack.forward(x)
+            losses = batch.losses(logits)
+            if credits:
+                _credit(stack, [own for own in credits if own[0] < models], batch, losses, backward)
+            gradients = backward(losses.sum())
+            del logits, backward, losses  # Frees the graph.
             if rules:
                 gradients = dense = [written_out(gradient) for gradient in gradients]
                 for model, rule in rules:
                     if model < models:
-                        rule(stack.view(parameters, model), stack.view(dense, model))
+                        own = rows[step, model, : sizes[step, model]]
+                        rule(stack.view(parameters, model), stack.view(dense, model), own)
             optimizer.step(gradients, models)
             for model, project in projections:
                 if model < models:
-                    project(stack.view(parameters, model))
+                    project(stack.view(parameters, model), rows[step, model, : sizes[step, model]])
             progress.advance(seen)
 
     return [stack.state(model) for model in range(len(tasks))]
+
+
+def _credit(
+    stack: Stack,
+    credits: Sequence[tuple[int, Credit]],
+    batch: _Batch,
+    losses: Tensor,
+    backward: Backward,
+) -> None:
+    shares = torch.zeros_like(losses)
+    for model, credit in credits:
+        shares[model] = credit.shares[batch.rows[model]]
+    if shares.any():
+        dense = [written_out(gradient) for gradient in backward((losses * shares).sum())]
+        for model, credit in credits:
+            for name, gradient in stack.view(dense, model).items():
+                total = credit.total.get(name)
+                credit.total[name] = gradient.clone() if total is None else total.add_(gradient)

@@ -10,9 +10,6 @@ from torch.func import functional_call, vmap
 
 from fuaudit.models.state import State
 
-Objective = Callable[[Tensor], Tensor]
-"""Logits `[models, batch, classes]` to the sum of the models' losses."""
-
 
 class Product(NamedTuple):
     """A dense layer's gradient as its two factors, so that SGD need never write it out."""
@@ -22,10 +19,16 @@ class Product(NamedTuple):
 
 
 Gradient = Tensor | Product
+Backward = Callable[[Tensor], Sequence[Gradient]]
+"""The sum of the models' losses, to one gradient per parameter. It may be called again."""
 
 
 def written_out(gradient: Gradient) -> Tensor:
     return torch.bmm(*gradient) if isinstance(gradient, Product) else gradient
+
+
+def _gradients(loss: Tensor, of: Sequence[Tensor]) -> Sequence[Tensor]:
+    return torch.autograd.grad(loss, of, retain_graph=True, materialize_grads=True)
 
 
 class Stack(ABC):
@@ -39,8 +42,8 @@ class Stack(ABC):
         self.names = [name for name, p in module.named_parameters() if p.requires_grad]
 
     @abstractmethod
-    def gradients(self, x: Tensor, objective: Objective) -> Sequence[Gradient]:
-        """One gradient per parameter for the first `len(x)` models, each on its batch of `x`."""
+    def forward(self, x: Tensor) -> tuple[Tensor, Backward]:
+        """Logits `[models, batch, classes]` of the first `len(x)` models, each on its batch."""
 
     def view(self, stacked: Sequence[Tensor], model: int) -> State:
         """One model's share of parameters or gradients, laid out as in its state dict."""
@@ -65,7 +68,7 @@ class DenseStack(Stack):
             if not isinstance(layer, nn.Flatten)
         ]
 
-    def gradients(self, x: Tensor, objective: Objective) -> Sequence[Gradient]:
+    def forward(self, x: Tensor) -> tuple[Tensor, Backward]:
         models, x = len(x), x.flatten(2)
         inputs, outputs = [], []
         for name, layer in self.layers:
@@ -76,11 +79,14 @@ class DenseStack(Stack):
                 outputs.append(x.requires_grad_())
             else:
                 x = layer.forward(x)
-        errors = torch.autograd.grad(objective(x), outputs)
-        gradients: list[Gradient] = []
-        for layer_input, error in zip(inputs, errors, strict=True):
-            gradients += [Product(layer_input.mT, error), error.sum(1)]
-        return gradients
+
+        def backward(loss: Tensor) -> list[Gradient]:
+            gradients: list[Gradient] = []
+            for layer_input, error in zip(inputs, _gradients(loss, outputs), strict=True):
+                gradients += [Product(layer_input.mT, error), error.sum(1)]
+            return gradients
+
+        return x, backward
 
     def view(self, stacked: Sequence[Tensor], model: int) -> State:
         return {name: tensor.t() for name, tensor in super().view(stacked, model).items()}
@@ -94,13 +100,12 @@ class MappedStack(Stack):
         stacked = {name: torch.stack([start[name] for start in starts]) for name in starts[0]}
         self.parameters = {name: stacked.pop(name) for name in self.names}
         self.frozen = stacked
-        self.forward = vmap(lambda state, x: functional_call(module, state, (x,)))
+        self.mapped = vmap(lambda state, x: functional_call(module, state, (x,)))
 
-    def gradients(self, x: Tensor, objective: Objective) -> Sequence[Gradient]:
+    def forward(self, x: Tensor) -> tuple[Tensor, Backward]:
         active = {name: p[: len(x)].requires_grad_() for name, p in self.parameters.items()}
         frozen = {name: tensor[: len(x)] for name, tensor in self.frozen.items()}
-        loss = objective(self.forward(active | frozen, x))
-        return torch.autograd.grad(loss, list(active.values()), materialize_grads=True)
+        return self.mapped(active | frozen, x), lambda loss: _gradients(loss, [*active.values()])
 
 
 class SingleStack(Stack):
@@ -115,9 +120,9 @@ class SingleStack(Stack):
         self.leaves = [module.get_parameter(name) for name in self.names]
         self.parameters = {name: module.get_parameter(name).detach()[None] for name in self.names}
 
-    def gradients(self, x: Tensor, objective: Objective) -> Sequence[Gradient]:
-        loss = objective(self.module(x[0])[None])
-        return [g[None] for g in torch.autograd.grad(loss, self.leaves, materialize_grads=True)]
+    def forward(self, x: Tensor) -> tuple[Tensor, Backward]:
+        logits = self.module(x[0])[None]
+        return logits, lambda loss: [g[None] for g in _gradients(loss, self.leaves)]
 
     def state(self, model: int) -> State:
         return {

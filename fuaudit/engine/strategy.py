@@ -69,7 +69,8 @@ def _can_map(module: nn.Module, sample: Tensor) -> bool:
     if len(module.state_dict()) != len(list(module.parameters())):
         return False
     try:
-        MappedStack(module.train(), [module.state_dict()]).gradients(sample[None], torch.sum)
+        logits, backward = MappedStack(module.train(), [module.state_dict()]).forward(sample[None])
+        backward(logits.sum())
     except (RuntimeError, TypeError, ValueError):
         return False
     return True

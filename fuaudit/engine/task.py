@@ -1,8 +1,9 @@
 """What the engine is asked to do, stated for one model."""
 
 import math
-from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal, TypeAlias, TypeVar
 
 from torch import Tensor
@@ -28,6 +29,16 @@ class Recipe:
 
 
 @dataclass(frozen=True, eq=False)
+class Credit:
+    """Asks for the part of a task's gradients that is owed to some of its records."""
+
+    shares: Tensor
+    """How much of each of the engine's records to count."""
+    total: State = field(default_factory=dict)
+    """That part, summed over the steps. Empty while no such record was seen."""
+
+
+@dataclass(frozen=True, eq=False)
 class Task:
     """Train one model from `start` on `rows` of the engine's records.
 
@@ -40,10 +51,11 @@ class Task:
     seed: int
     loss: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
     """(logits, labels, rows) of a batch to one loss per record. Default: cross-entropy."""
-    gradient_rule: Callable[[State, State], None] | None = None
-    """Given (parameters, gradients), changes the gradients in place before each step."""
-    projection: Callable[[State], None] | None = None
-    """Changes the parameters in place after each step."""
+    gradient_rule: Callable[[State, State, Tensor], None] | None = None
+    """Given (parameters, gradients, rows), changes the gradients in place before each step."""
+    projection: Callable[[State, Tensor], None] | None = None
+    """Given (parameters, rows), changes the parameters in place after each step."""
+    credit: Credit | None = None
 
     @property
     def batch_size(self) -> int:
@@ -64,3 +76,26 @@ Program: TypeAlias = Generator[list[Task], list[State], T]
 It yields the tasks that it needs next and is sent their trained weights, so the engine can run
 many programs in step and stack the tasks of all of them.
 """
+
+
+def together(programs: Sequence[Program[T]]) -> Program[list[T]]:
+    """Runs programs in step, asking for the tasks of all of them at once."""
+    results: dict[int, T] = {}
+    replies: dict[int, list[State] | None] = dict.fromkeys(range(len(programs)))
+    while replies:
+        wanted: dict[int, list[Task]] = {}
+        for index, reply in replies.items():
+            program = programs[index]
+            try:
+                wanted[index] = next(program) if reply is None else program.send(reply)
+            except StopIteration as end:
+                results[index] = end.value
+        trained = iter((yield [task for tasks in wanted.values() for task in tasks]))
+        replies = {index: list(islice(trained, len(tasks))) for index, tasks in wanted.items()}
+    return [results[index] for index in range(len(programs))]
+
+
+def at_once(result: T) -> Program[T]:
+    """A program that has nothing to train."""
+    yield from ()
+    return result

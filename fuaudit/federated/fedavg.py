@@ -1,16 +1,34 @@
-"""Federated averaging (McMahan et al. 2017), with every client in every round."""
+"""Federated averaging (McMahan et al. 2017)."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
 import torch
 
 from fuaudit.arrays import Rows
+from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Program, Recipe, Task
-from fuaudit.federated.history import History, Round
+from fuaudit.federated.history import Listener, Round
+from fuaudit.models.architecture import Architecture
 from fuaudit.models.state import State, differences, moved
-from fuaudit.seeds import derive
+from fuaudit.seeds import derive, generator
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A way to train a federation from scratch. This one is plain FedAvg."""
+
+    name: ClassVar[str] = "fedavg"
+
+    def architecture(self, base: Architecture) -> Architecture:
+        return base
+
+    def train(
+        self, engine: Engine, federation: "Federation", history: Listener | None = None
+    ) -> Program[State]:
+        return fedavg(federation, engine.initial(federation.initial_seed), history)
 
 
 @dataclass(frozen=True)
@@ -21,6 +39,13 @@ class Federation:
     recipe: Recipe
     rounds: int
     seed: int
+    participation: float = 1
+    """The chance that a client joins a round."""
+    server: Rows = field(default_factory=lambda: np.arange(0))
+    """The server's own records, which no client holds."""
+    scheme: Scheme = field(default_factory=Scheme)
+    local_rule: Callable[[Task, int, int], Task] | None = None
+    """Changes a client's task, given the round's number and the client."""
 
     @property
     def rows(self) -> Rows:
@@ -28,11 +53,29 @@ class Federation:
 
     @property
     def epochs(self) -> float:
-        return self.rounds * self.recipe.epochs
+        return self.rounds * self.recipe.epochs * self.participation
 
     @property
     def initial_seed(self) -> int:
         return derive(self.seed, "initial")
+
+    def trained(self, engine: Engine, history: Listener | None = None) -> Program[State]:
+        return self.scheme.train(engine, self, history)
+
+    def in_round(self, number: int) -> "Federation":
+        """Each client decides alone, so that one's leaving changes nobody else's rounds."""
+        if self.participation == 1:
+            return self
+        clients = {
+            client: rows
+            for client, rows in self.clients.items()
+            if generator(self.seed, "joins", number, client).random() < self.participation
+        }
+        return replace(self, clients=clients, participation=1)
+
+    def task(self, model: State, number: int, client: int) -> Task:
+        task = Task(model, self.clients[client], self.recipe, derive(self.seed, number, client))
+        return self.local_rule(task, number, client) if self.local_rule else task
 
     def continued(self, rounds: int) -> "Federation":
         """Central training has no rounds, so there one stands for a twentieth of the epochs."""
@@ -47,26 +90,27 @@ class Federation:
         gone[forget] = True
         kept = {client: rows[~gone[rows]] for client, rows in self.clients.items()}
         clients = {client: rows for client, rows in kept.items() if len(rows)}
-        return Federation(clients, self.recipe, self.rounds, self.seed)
+        return replace(self, clients=clients)
 
 
-def local_updates(federation: Federation, model: State, number: int) -> Program[State]:
-    """Every client trains from `model` in round `number`. Returns their stacked updates."""
-    trained = yield [
-        Task(model, rows, federation.recipe, derive(federation.seed, number, client))
-        for client, rows in federation.clients.items()
-    ]
-    return differences(trained, model)
+def one_round(federation: Federation, model: State, number: int) -> Program[Round]:
+    joined = federation.in_round(number)
+    sizes = torch.tensor([len(rows) for rows in joined.clients.values()])
+    if not len(sizes):
+        return Round(model, [], sizes, {})
+    trained = yield [joined.task(model, number, client) for client in joined.clients]
+    updates, weights = differences(trained, model), sizes / sizes.sum()
+    return Round(moved(model, updates, weights), list(joined.clients), weights, updates)
 
 
-def fedavg(federation: Federation, model: State, history: History | None = None) -> Program[State]:
-    sizes = torch.tensor([len(rows) for rows in federation.clients.values()])
-    weights = sizes / sizes.sum()
-    if history is not None:
-        history.append(Round(model, [], weights[:0], {}))
-    for number in range(1, federation.rounds + 1):
-        updates = yield from local_updates(federation, model, number)
-        model = moved(model, updates, weights)
+def fedavg(
+    federation: Federation, model: State, history: Listener | None = None, first: int = 1
+) -> Program[State]:
+    if history is not None and first == 1:
+        history.append(Round(model, [], torch.zeros(0), {}))
+    for number in range(first, federation.rounds + 1):
+        latest = yield from one_round(federation, model, number)
+        model = latest.model
         if history is not None:
-            history.append(Round(model, list(federation.clients), weights, updates))
+            history.append(latest)
     return model

@@ -1,9 +1,9 @@
 """What the server saw in each round."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from fuaudit.data.tensors import load_tensors, save_tensors
 from fuaudit.errors import InputError
 from fuaudit.files import sha256
 from fuaudit.models.state import State, on_device
+
+Level = Literal["none", "globals", "updates"]
 
 
 @dataclass(frozen=True)
@@ -24,27 +26,80 @@ class Round:
     """Each participant's share of the aggregate."""
     updates: State
     """Each participant's local model minus the previous global model, stacked."""
+    extras: State = field(default_factory=dict)
+    """What a training scheme keeps for itself, or what is left of updates that were dropped."""
+
+    @property
+    def gaps(self) -> Tensor:
+        """How far each participant's weight matrices lie from the aggregate's."""
+        if "gaps" in self.extras:
+            return self.extras["gaps"]
+        flat = [update.flatten(1) for update in self.updates.values() if update.ndim > 2]
+        squares = [(u - self.weights.to(u) @ u).square().sum(1).cpu() for u in flat]
+        return sum(squares, torch.zeros(len(self.clients))).sqrt()
+
+    def update_of(self, client: int) -> State:
+        return {name: u[self.clients.index(client)] for name, u in self.updates.items()}
+
+    def share_of(self, client: int) -> float:
+        return float(self.weights[self.clients.index(client)])
+
+    def among(self, clients: Container[int]) -> "Round":
+        """With only these participants, whose shares add up to 1 again."""
+        kept = [at for at, client in enumerate(self.clients) if client in clients]
+        updates = {name: update[kept] for name, update in self.updates.items()}
+        shares = self.weights[kept] / self.weights[kept].sum()
+        return Round(self.model, [self.clients[at] for at in kept], shares, updates)
+
+    def kept(self, level: Level) -> "Round | None":
+        """What a history of this level stores of it."""
+        if level == "updates" or self.extras:
+            return self
+        if level == "globals":
+            return replace(self, updates={}, extras={"gaps": self.gaps})
+        return None
+
+
+class Listener(Protocol):
+    def append(self, latest: Round, /) -> None: ...
 
 
 class History(Protocol):
-    """Rounds by number. A plain list serves for shadows, which never touch the disk."""
+    """Rounds by number."""
 
     def __len__(self) -> int: ...
     def __getitem__(self, number: int, /) -> Round: ...
-    def append(self, latest: Round, /) -> None: ...
+
+
+class MemoryHistory:
+    """Rounds that never touch the disk, such as a shadow's. They may follow on from `earlier`."""
+
+    def __init__(self, level: Level, earlier: History = ()) -> None:
+        self.level, self.earlier = level, earlier
+        self.rounds: list[Round] = []
+
+    def __len__(self) -> int:
+        return len(self.earlier) + len(self.rounds)
+
+    def __getitem__(self, number: int) -> Round:
+        first = len(self.earlier)
+        return self.earlier[number] if number < first else self.rounds[number - first]
+
+    def append(self, latest: Round) -> None:
+        if kept := latest.kept(self.level):
+            self.rounds.append(kept)
 
 
 class StoredHistory:
     """One safetensors file per round, read a round at a time and checked against its hash."""
 
-    def __init__(self, folder: Path, hashes: list[str], device: torch.device) -> None:
-        self.folder, self.hashes, self.device = folder, hashes, device
+    def __init__(
+        self, folder: Path, hashes: list[str], device: torch.device, level: Level = "updates"
+    ) -> None:
+        self.folder, self.hashes, self.device, self.level = folder, hashes, device, level
 
     def __len__(self) -> int:
         return len(self.hashes)
-
-    def __iter__(self) -> Iterator[Round]:
-        return (self[number] for number in range(len(self)))
 
     def _path(self, number: int) -> Path:
         return self.folder / f"round-{number:04}.safetensors"
@@ -62,13 +117,23 @@ class StoredHistory:
             return {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
 
         clients = tensors["clients"].tolist()
-        return Round(under("model/"), clients, tensors["weights"], under("update/"))
+        return Round(
+            under("model/"), clients, tensors["weights"].cpu(), under("update/"), under("extra/")
+        )
 
-    def append(self, latest: Round) -> None:
+    def append(self, whole: Round) -> None:
+        if not (latest := whole.kept(self.level)):
+            return
         tensors = {"clients": torch.tensor(latest.clients, dtype=torch.int64)}
         tensors["weights"] = latest.weights
         tensors |= {f"model/{name}": tensor for name, tensor in latest.model.items()}
         tensors |= {f"update/{name}": tensor for name, tensor in latest.updates.items()}
+        tensors |= {f"extra/{name}": tensor for name, tensor in latest.extras.items()}
         path = self._path(len(self))
         save_tensors(path, tensors)
         self.hashes.append(sha256(path))
+
+
+def rounds_of(history: History, interval: int = 1) -> Iterator[tuple[int, Round]]:
+    """The rounds of training with their numbers, one in memory at a time."""
+    return ((number, history[number]) for number in range(1, len(history), interval))

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from fuaudit.data.requests import Request
 from fuaudit.errors import reading
-from fuaudit.federated.run import PRIVATE
+from fuaudit.federated.run import AFTER, PRIVATE
 from fuaudit.files import write_whole
 
 
@@ -23,6 +23,11 @@ class Entry(BaseModel):
     terms: list[str]
     rows: list[int]
     kind: list[int]
+    file: str = AFTER
+    """Where the after model was written, from the run's folder."""
+    earlier: dict[str, list[int]] = {}
+    """The after models that it followed on from, by hash, with the rows that each had lost."""
+    follows_rebuild: bool = False
 
     @property
     def request(self) -> Request:
@@ -48,7 +53,9 @@ class Ledger:
     def latest(self) -> Entry | None:
         return next(reversed(self.entries().values()), None)
 
-    def record(self, after: str, request: Request, method: str, settings: dict[str, Any]) -> None:
+    def record(
+        self, after: str, request: Request, method: str, settings: dict[str, Any], **lineage: Any
+    ) -> None:
         latest = self.latest()
         entry = Entry(
             number=latest.number + 1 if latest else 1,
@@ -57,5 +64,6 @@ class Ledger:
             terms=request.terms,
             rows=request.rows.tolist(),
             kind=request.kind.tolist(),
+            **lineage,
         )
         write_whole(self.folder / f"{after}.json", entry.model_dump_json())

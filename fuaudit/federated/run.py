@@ -12,14 +12,15 @@ from pydantic import BaseModel
 
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import Encoding
-from fuaudit.data.partitions import Split
+from fuaudit.data.partitions import Role, Split
 from fuaudit.data.readers import is_name, read_data
 from fuaudit.data.tensors import save_tensors
 from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Recipe
 from fuaudit.errors import InputError, reading
-from fuaudit.federated.fedavg import Federation
+from fuaudit.federated.fedavg import Federation, Scheme
 from fuaudit.federated.history import StoredHistory
+from fuaudit.federated.schemes import parse_scheme
 from fuaudit.files import sha256, write_whole
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.loading import weights_for
@@ -51,6 +52,15 @@ class Manifest(BaseModel):
     split_sha256: str = ""
     before_sha256: str = ""
     history_sha256: list[str] = []
+    is_purged: bool = False
+
+    @property
+    def holds_updates(self) -> bool:
+        is_plain = self.training.scheme == Scheme.name
+        return is_plain and self.training.history == "updates" and not self.is_purged
+
+    def write(self, folder: Path) -> None:
+        write_whole(folder / MANIFEST, self.model_dump_json(indent=1, exclude_none=True))
 
     def settings(self, folder: Path) -> Settings:
         """With paths from the current folder, where the manifest has them from the run's."""
@@ -76,16 +86,29 @@ class Run:
             f"{self.data.name}: its records do not fit {model}", "Choose another --model."
         ):
             architecture = reading_logits(architecture, records.x[:2], len(encoding.classes))
-        return Engine(architecture, records, self.device)
+        return Engine(self.federation.scheme.architecture(architecture), records, self.device)
 
     @cached_property
     def federation(self) -> Federation:
         training = self.manifest.training
-        return Federation(self.split.clients(), recipe_of(training), training.rounds, training.seed)
+        return Federation(
+            self.split.clients(),
+            recipe_of(training),
+            training.rounds,
+            training.seed,
+            training.participation,
+            self.split.rows(Role.SERVER),
+            parse_scheme(training.scheme),
+        )
 
     @cached_property
     def history(self) -> StoredHistory:
-        return StoredHistory(self.folder / HISTORY, self.manifest.history_sha256, self.device)
+        return StoredHistory(
+            self.folder / HISTORY,
+            self.manifest.history_sha256,
+            self.device,
+            self.manifest.training.history,
+        )
 
     def before(self) -> State:
         path = self.folder / BEFORE
@@ -110,9 +133,7 @@ class Run:
         save_tensors(self.folder / BEFORE, before)
         self.manifest.split_sha256 = sha256(self.folder / SPLIT)
         self.manifest.before_sha256 = sha256(self.folder / BEFORE)
-        write_whole(
-            self.folder / MANIFEST, self.manifest.model_dump_json(indent=1, exclude_none=True)
-        )
+        self.manifest.write(self.folder)
 
 
 def recipe_of(training: TrainingOptions) -> Recipe:

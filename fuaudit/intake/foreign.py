@@ -22,6 +22,7 @@ from fuaudit.models.state import on_device
 from fuaudit.seeds import generator
 from fuaudit.settings import Settings
 from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.deletion import Need
 
 FEWEST_SHADOW_RECORDS = 40
 
@@ -40,7 +41,7 @@ def foreign_case(
         )
     trial, equals = settle(pair, settings, device, problems)
     x = trial.candidate.typed(trial.feeding.encode(np.arange(len(sets.data))))
-    records = Records(x, torch.from_numpy(positions(sets.data.labels, trial.classes)))
+    records = Records(x, torch.from_numpy(positions(sets.data.labels, trial.classes)), sets.data)
     architecture = trial.architecture
     if pair.init:
         with problems.noted():
@@ -63,7 +64,7 @@ def foreign_case(
     problems.raise_any()
 
     people = people_of(sets.data, settings.data.group)
-    shares = share_out(sets, people, seed)
+    shares = share_out(sets, people, any(Need.SERVER in own.needs for own in unlearners), seed)
     if not len(sets.rows["retain"]):
         notes.append(
             "Shadow data stands in for the retained records. An attacker who has those may do "

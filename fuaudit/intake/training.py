@@ -35,9 +35,10 @@ class Shares:
     shadow: Rows
     stand_ins: Rows
     """Records that shadows train on in place of the retained ones, where those are not given."""
+    server: Rows
 
 
-def share_out(sets: Sets, people: Rows | None, seed: int) -> Shares:
+def share_out(sets: Sets, people: Rows | None, for_server: bool, seed: int) -> Shares:
     rng = generator(seed, "shares")
     pool = rng.permutation(sets.rows["shadow"])
     if people is not None:
@@ -50,10 +51,11 @@ def share_out(sets: Sets, people: Rows | None, seed: int) -> Shares:
         holdout, pool = np.split(
             pool, [min(MOST_SET_ASIDE, int(len(pool) * (0.5 if known else 0.3)))]
         )
+    server, pool = np.split(pool, [min(MOST_SET_ASIDE, len(pool) // 6) * for_server])
     shadow, stand_ins = np.split(
         pool, [len(pool) if known else min(MOST_SET_ASIDE, len(pool) // 4)]
     )
-    return Shares(holdout, shadow, stand_ins)
+    return Shares(holdout, shadow, stand_ins, server)
 
 
 def own_trainer(function: Callable[..., Any], architecture: Architecture) -> Trainer:
@@ -107,7 +109,14 @@ def plan_training(
     holders = assign_clients(
         partition, clients - is_client, engine.labels(retained), place, len(retained), rng
     )
-    base = Federation(by_group(retained, holders), Recipe(), given.get("rounds", 1), seed)
+    base = Federation(
+        by_group(retained, holders),
+        Recipe(),
+        given.get("rounds", 1),
+        seed,
+        options.participation if federated else 1,
+        shares.server,
+    )
 
     candidates = [Recipe(trainer=trainer)] if trainer else [*recipes(given, federated, fine_tuned)]
     length = "rounds" if federated else "epochs"

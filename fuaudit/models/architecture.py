@@ -34,6 +34,11 @@ class Architecture:
     def parameter_names(self) -> frozenset[str]:
         return frozenset(dict(self.template.named_parameters(remove_duplicate=False)))
 
+    @cached_property
+    def trained_names(self) -> frozenset[str]:
+        named = self.template.named_parameters(remove_duplicate=False)
+        return frozenset(name for name, parameter in named if parameter.requires_grad)
+
     def then(self, change: Callable[[nn.Module], object]) -> "Architecture":
         """The same architecture, with `change` applied to each instance."""
 

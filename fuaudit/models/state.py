@@ -1,6 +1,6 @@
 """A model's weights as a plain dictionary, and arithmetic on them."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import torch
 from torch import Tensor
@@ -25,6 +25,23 @@ def moved(origin: State, updates: State, weights: Tensor) -> State:
 def plus(origin: Tensor, stacked: Tensor, weights: Tensor) -> Tensor:
     total = weights.to(stacked) @ stacked.reshape(len(stacked), -1)
     return origin + total.view(origin.shape)
+
+
+def added(origin: State, change: State, scale: float = 1) -> State:
+    return origin | {name: torch.add(origin[name], t, alpha=scale) for name, t in change.items()}
+
+
+def mean_of(states: Sequence[State], sizes: Sequence[float]) -> State:
+    return moved(states[0], differences(states, states[0]), torch.tensor(sizes) / sum(sizes))
+
+
+def only(state: State, names: Container[str]) -> State:
+    return {name: tensor for name, tensor in state.items() if name in names}
+
+
+def squared_distance(some: State, other: State) -> float:
+    """Over the tensors that `some` has."""
+    return sum(float((tensor - other[name]).square().sum()) for name, tensor in some.items())
 
 
 def on_device(state: State, device: torch.device) -> State:

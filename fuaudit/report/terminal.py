@@ -1,6 +1,5 @@
 """An audit's result as one compact table."""
 
-from rich import box
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
@@ -8,9 +7,9 @@ from rich.text import Text
 from fuaudit.audit.checks import CHECKS
 from fuaudit.audit.result import AuditResult, Check, Verdict
 from fuaudit.errors import some
-from fuaudit.report.text import printable
+from fuaudit.report.text import plain_table, printable
 
-STYLES = {
+STYLES: dict[str, str] = {
     Verdict.PASS: "green",
     Verdict.FAIL: "bold red",
     Verdict.INCONCLUSIVE: "yellow",
@@ -19,10 +18,7 @@ STYLES = {
 
 
 def render_audit(result: AuditResult) -> Group:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    table.add_column("Check")
-    for heading in ("Value", "95% interval", "Limit"):
-        table.add_column(heading, justify="right", no_wrap=True)
+    table = plain_table("Check", "Value", "95% interval", "Limit")
     table.add_column("Verdict", no_wrap=True)
     for name, check in result.checks.items():
         title = Text.assemble(CHECKS[name].title, (f" ({name})", "dim"))

@@ -1,6 +1,8 @@
-"""Text for a terminal. File, column and class names stay text."""
+"""Text for a terminal or a spreadsheet. File, column and class names stay text."""
 
+from rich import box
 from rich.console import Console
+from rich.table import Table
 
 
 def printable(text: object) -> str:
@@ -9,3 +11,15 @@ def printable(text: object) -> str:
 
 def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def cell(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    return "'" * text.startswith(tuple("=+-@\t\r")) + text
+
+
+def plain_table(first: str, *figures: str) -> Table:
+    own = Table(first, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for heading in figures:
+        own.add_column(heading, justify="right", no_wrap=True)
+    return own

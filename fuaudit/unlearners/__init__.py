@@ -1,20 +1,61 @@
 """One short file per method. Each serves `unlearn` and shadow pairs alike."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from fuaudit.errors import pick
+from fuaudit.unlearners.amnesiac import Amnesiac
 from fuaudit.unlearners.ascent import Ascent
 from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.distill import Distill
+from fuaudit.unlearners.dni import Dni
+from fuaudit.unlearners.eg import Eg
+from fuaudit.unlearners.fedaccum import FedAccum
 from fuaudit.unlearners.federaser import FedEraser
+from fuaudit.unlearners.fedrecover import FedRecover
+from fuaudit.unlearners.fedwiper import FedWiper
 from fuaudit.unlearners.finetune import Finetune
+from fuaudit.unlearners.knot import Knot
+from fuaudit.unlearners.ofu import Ofu
+from fuaudit.unlearners.own import Own
+from fuaudit.unlearners.pga import Pga
+from fuaudit.unlearners.prune import Prune
+from fuaudit.unlearners.rapid_retrain import RapidRetrain
+from fuaudit.unlearners.relabel import Relabel
 from fuaudit.unlearners.retrain import Retrain
+from fuaudit.unlearners.rollback import Rollback
+from fuaudit.unlearners.s2u import S2U
+from fuaudit.unlearners.sga_ewc import SgaEwc
+from fuaudit.unlearners.sifu import Sifu
+from fuaudit.unlearners.subspace import Subspace
+from fuaudit.usercode import load_code, names_code
 
-_METHODS: list[type[Unlearner]] = [Retrain, Finetune, FedEraser, Ascent]
+Method = str | Callable[..., Any]
+_METHODS: list[type[Unlearner]] = [Retrain, Rollback, RapidRetrain, Finetune]
+_METHODS += [FedEraser, FedAccum, FedRecover, Sifu, Distill, S2U]
+_METHODS += [Ascent, Pga, SgaEwc, Subspace, Amnesiac, Eg, Ofu, Relabel, Dni, Prune, Knot, FedWiper]
 UNLEARNERS = {method.name: method for method in _METHODS}
 
 
-def create_unlearner(name: str, settings: Mapping[str, object] | None = None) -> Unlearner:
-    return pick(UNLEARNERS, name.lower(), "unlearner").parse(settings or {}, f"Settings of {name}")
+def create_unlearner(
+    method: Method,
+    settings: Mapping[str, object] | None = None,
+    stored: Mapping[str, Mapping[str, object]] | None = None,
+) -> Unlearner:
+    """`stored` holds each method's settings from a file. Pass only code that the caller named."""
+    for name in stored or {}:
+        pick(UNLEARNERS, name, "[methods] table for")
+    if not isinstance(method, str):
+        return Own.of(
+            method, f"{method.__module__}:{getattr(method, '__name__', 'f')}", settings or {}
+        )
+    if names_code(method):
+        return Own.of(load_code(method), method, settings or {})
+    name = method.strip().lower()
+    kind = pick(UNLEARNERS, name, "unlearner")
+    return kind.parse((stored or {}).get(name, {}), f"Settings of {name}").under(
+        settings or {}, f"Settings of {name}"
+    )
 
 
 def mixed_unlearners() -> list[Unlearner]:

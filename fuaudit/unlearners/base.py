@@ -1,74 +1,20 @@
-"""What an unlearner is given, and what it declares."""
+"""What an unlearner declares, and the shapes that several methods share."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from enum import StrEnum
-from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from fuaudit.arrays import Rows
+from pydantic import NonNegativeInt
+
+from fuaudit.arrays import Mask
+from fuaudit.data.dataset import Dataset
 from fuaudit.data.requests import Scope
 from fuaudit.engine.engine import Engine
-from fuaudit.engine.task import Program
-from fuaudit.federated.fedavg import Federation, fedavg
-from fuaudit.federated.history import History
-from fuaudit.models.state import State
+from fuaudit.engine.task import Program, together
+from fuaudit.federated.fedavg import Federation
+from fuaudit.federated.history import Level
+from fuaudit.models.state import State, mean_of
 from fuaudit.schema import Options
-from fuaudit.seeds import derive
-
-
-class Need(StrEnum):
-    BEFORE = "before model"
-    RETAINED = "retained data"
-    FORGOTTEN = "forgotten data"
-    HISTORY = "history"
-
-
-@dataclass(frozen=True)
-class Deletion:
-    """One model's deletion. A method can reach only what it declares in `needs`."""
-
-    engine: Engine
-    seed: int
-    _needs: frozenset[Need]
-    _federation: Federation
-    _forget: Rows
-    _before: State
-    _history: History
-
-    def _allow(self, need: Need) -> None:
-        if need not in self._needs:
-            raise RuntimeError(f"The unlearner uses the {need} without declaring that need.")
-
-    @property
-    def before(self) -> State:
-        self._allow(Need.BEFORE)
-        return self._before
-
-    @property
-    def history(self) -> History:
-        self._allow(Need.HISTORY)
-        return self._history
-
-    @cached_property
-    def retained(self) -> Federation:
-        """The original federation, with its seed, less the forgotten records."""
-        self._allow(Need.RETAINED)
-        return self._federation.without(self._forget)
-
-    @cached_property
-    def forgotten(self) -> Mapping[int, Rows]:
-        """The rows to forget, by the client that holds them."""
-        self._allow(Need.FORGOTTEN)
-        kept = self._federation.without(self._forget).rows
-        return self._federation.without(kept).clients
-
-    def heal(self, model: State, rounds: int) -> Program[State]:
-        """Further rounds on the retained data."""
-        return fedavg(
-            replace(self.retained.continued(rounds), seed=derive(self.seed, "heal")), model
-        )
+from fuaudit.unlearners.deletion import Deletion, Need
 
 
 class Unlearner(Options):
@@ -79,21 +25,83 @@ class Unlearner(Options):
     actor: ClassVar[str]
     needs: ClassVar[frozenset[Need]]
     scopes: ClassVar[frozenset[Scope]] = frozenset(Scope)
+    scheme: ClassVar[str | None] = None
+    """The way of training that it brings, if any."""
 
     @abstractmethod
     def unlearn(self, deletion: Deletion) -> Program[State]: ...
 
-    @abstractmethod
     def epochs(self, federation: Federation) -> float:
         """About how many passes over the retained data it makes, for the time left."""
+        return 0
 
-    def program(
-        self,
-        engine: Engine,
-        federation: Federation,
-        forget: Rows,
-        before: State,
-        history: History,
-        seed: int,
-    ) -> Program[State]:
-        return self.unlearn(Deletion(engine, seed, self.needs, federation, forget, before, history))
+    def obstacle(self, engine: Engine, federation: Federation) -> str | None:
+        """Why it cannot serve this model, worded to follow its name."""
+        return None
+
+    def selects(self, data: Dataset) -> Mask | None:
+        """The records to forget, for a method whose settings can name them."""
+        return None
+
+    @property
+    def label(self) -> str:
+        """What `--method` calls it."""
+        return self.name
+
+    @property
+    def history_level(self) -> Level:
+        if Need.UPDATES in self.needs:
+            return "updates"
+        return "globals" if Need.GLOBALS in self.needs else "none"
+
+    def settings(self) -> dict[str, Any]:
+        """For results. Those that can hold whole files, and so name people, are left out."""
+        hidden = {name for name, field in type(self).model_fields.items() if not field.repr}
+        return self.model_dump(by_alias=True, exclude=hidden)
+
+    def program(self, deletion: Deletion) -> Program[State]:
+        return self.unlearn(deletion.limited_to(self.needs))
+
+
+class Healed(Unlearner):
+    """An edit of the model, then rounds on the retained data."""
+
+    heal_rounds: NonNegativeInt = 1
+
+    @abstractmethod
+    def edit(self, deletion: Deletion) -> Program[State]: ...
+
+    def unlearn(self, deletion: Deletion) -> Program[State]:
+        return (yield from deletion.heal((yield from self.edit(deletion)), self.heal_rounds))
+
+    def epochs(self, federation: Federation) -> float:
+        return federation.continued(self.heal_rounds).epochs
+
+
+class Uploaded(Healed):
+    """The records' holders make the edit, so the server sees it before any healing."""
+
+    actor: ClassVar[str] = "target"
+
+    def unlearn(self, deletion: Deletion) -> Program[State]:
+        upload = deletion.tally.upload = yield from self.edit(deletion)
+        deletion.tally.exchanged(upload, len(deletion.holders))
+        return (yield from deletion.heal(self.received(deletion, upload), self.heal_rounds))
+
+    def received(self, deletion: Deletion, upload: State) -> State:
+        """What the server makes of it."""
+        return upload
+
+    def until_upload(self) -> "Uploaded":
+        return self.model_copy(update={"heal_rounds": 0})
+
+
+class Averaged(Uploaded):
+    """Each holder edits the before model alone, and the server averages what they send."""
+
+    @abstractmethod
+    def edit_by(self, deletion: Deletion, holder: int) -> Program[State]: ...
+
+    def edit(self, deletion: Deletion) -> Program[State]:
+        sent = yield from together([self.edit_by(deletion, own) for own in deletion.holders])
+        return mean_of(sent, [len(rows) for rows in deletion.forgotten.values()])

@@ -14,17 +14,19 @@ from torch import Tensor
 
 from fuaudit.data.requests import Scope
 from fuaudit.engine.task import Program
-from fuaudit.federated.fedavg import Federation, local_updates
+from fuaudit.federated.fedavg import Federation, one_round
 from fuaudit.models.state import State, moved, plus
 from fuaudit.seeds import derive
-from fuaudit.unlearners.base import Deletion, Need, Unlearner
+from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.blocks import rounds_of_the_others
+from fuaudit.unlearners.deletion import Deletion, Need
 
 
 class FedEraser(Unlearner):
     name = "federaser"
     summary = "Rebuilds the model from stored updates, with short calibration runs"
     actor = "remaining clients"
-    needs = frozenset({Need.HISTORY, Need.RETAINED})
+    needs = frozenset({Need.UPDATES, Need.RETAINED})
     scopes = frozenset({Scope.CLIENT})
 
     interval: PositiveInt = 2
@@ -33,27 +35,29 @@ class FedEraser(Unlearner):
     def unlearn(self, deletion: Deletion) -> Program[State]:
         history, retained = deletion.history, deletion.retained
         recipe = replace(retained.recipe, epochs=self._calibration_epochs(retained))
-        calibration = replace(retained, recipe=recipe, seed=derive(deletion.seed, "calibrate"))
+        calibration = replace(
+            retained, recipe=recipe, participation=1, seed=derive(deletion.seed, "calibrate")
+        )
         parameters = deletion.engine.architecture.parameter_names
 
         model = history[0].model
-        for number in range(1, len(history), self.interval):
-            stored = history[number]
-            remaining = [stored.clients.index(client) for client in retained.clients]
-            weights = stored.weights[remaining] / stored.weights[remaining].sum()
+        for number, stored in rounds_of_the_others(deletion, self.interval):
+            weights = stored.weights
             if number == 1:
                 # These updates started from the initial model, which never saw the client.
-                model = moved(model, {k: u[remaining] for k, u in stored.updates.items()}, weights)
+                model = moved(model, stored.updates, weights)
                 continue
-            updates = yield from local_updates(calibration, model, number)
+            joined = {client: retained.clients[client] for client in stored.clients}
+            latest = yield from one_round(replace(calibration, clients=joined), model, number)
             model = dict(model)
-            for name, update in updates.items():
+            for name, update in latest.updates.items():
                 # Running statistics are not steps: rescaled, a variance could turn negative.
                 scale = torch.ones_like(weights)
                 if name in parameters:
-                    old, new = _lengths(stored.updates[name])[remaining], _lengths(update)
+                    old, new = _lengths(stored.updates[name]), _lengths(update)
                     scale = torch.where(new > 0, old / new, 0).to(weights)
                 model[name] = plus(model[name], update, weights * scale)
+            deletion.tally.count_round(model, len(joined))
         return model
 
     def _calibration_epochs(self, federation: Federation) -> float:
@@ -62,7 +66,12 @@ class FedEraser(Unlearner):
         return math.ceil(epochs) if federation.recipe.epochs > 1 else epochs
 
     def epochs(self, federation: Federation) -> float:
-        return (federation.rounds - 1) // self.interval * self._calibration_epochs(federation)
+        return (
+            (federation.rounds - 1)
+            // self.interval
+            * self._calibration_epochs(federation)
+            * federation.participation
+        )
 
 
 def _lengths(updates: Tensor) -> Tensor:

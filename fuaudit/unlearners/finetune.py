@@ -5,7 +5,8 @@ from pydantic import NonNegativeInt
 from fuaudit.engine.task import Program
 from fuaudit.federated.fedavg import Federation
 from fuaudit.models.state import State
-from fuaudit.unlearners.base import Deletion, Need, Unlearner
+from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.deletion import Deletion, Need
 
 
 class Finetune(Unlearner):

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from fuaudit.engine.task import Program
-from fuaudit.federated.fedavg import Federation, fedavg
+from fuaudit.federated.fedavg import Federation
 from fuaudit.models.state import State
 from fuaudit.seeds import derive
-from fuaudit.unlearners.base import Deletion, Need, Unlearner
+from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.deletion import Deletion, Need
 
 
 class Retrain(Unlearner):
@@ -22,7 +23,7 @@ class Retrain(Unlearner):
         federation = deletion.retained
         if not self.same_start:
             federation = replace(federation, seed=derive(deletion.seed, "retrain"))
-        return fedavg(federation, deletion.engine.initial(federation.initial_seed))
+        return federation.trained(deletion.engine, deletion.tally)
 
     def epochs(self, federation: Federation) -> float:
         return federation.epochs

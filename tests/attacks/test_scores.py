@@ -6,10 +6,10 @@ from scipy.stats import norm
 from torch import nn
 
 from fuaudit.attacks.evidence import Models
-from fuaudit.attacks.gradients import as_matrix, factors, inner_products, norms, telling_layers
 from fuaudit.attacks.lira import likelihood_ratio
 from fuaudit.attacks.thresholds import modified_entropy
 from fuaudit.attacks.weight_change import weight_change
+from fuaudit.engine.gradients import as_matrix, factors, inner_products, norms, telling_layers
 from fuaudit.engine.task import Recipe, Task
 from fuaudit.models.builtin import cnn, mlp
 from fuaudit.unlearners.ascent import ascending

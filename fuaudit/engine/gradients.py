@@ -18,14 +18,23 @@ WIDEST = 3200
 BATCH_VALUES = 1 << 17
 
 
-def telling_layers(engine: Engine) -> dict[str, Layer]:
-    """The first two and last two trained layers whose covariance is small enough to invert."""
-    layers = [
-        (name, layer)
+def plain_layers(engine: Engine) -> dict[str, Layer]:
+    """The trained layers that are one matrix product."""
+    return {
+        name: layer
         for name, layer in engine.module.named_modules()
         if type(layer) is nn.Linear
         or (type(layer) is nn.Conv2d and layer.groups == 1 and not isinstance(layer.padding, str))
-        if layer.weight.requires_grad and max(layer.weight[0].numel(), len(layer.weight)) <= WIDEST
+        if layer.weight.requires_grad
+    }
+
+
+def telling_layers(engine: Engine) -> dict[str, Layer]:
+    """The first two and last two of them whose covariance is small enough to invert."""
+    layers = [
+        (name, layer)
+        for name, layer in plain_layers(engine).items()
+        if max(layer.weight[0].numel(), len(layer.weight)) <= WIDEST
     ]
     return dict(layers[:2] + layers[-2:])
 

@@ -1,0 +1,146 @@
+"""`fuaudit compare`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+from fuaudit import progress
+from fuaudit.api.arguments import TrainArguments, settings_for
+from fuaudit.api.run_pair import arena_in, case_in
+from fuaudit.api.runs import request_in, run_in, seed_for, situation_of
+from fuaudit.api.train import train_run
+from fuaudit.audit.result import Input
+from fuaudit.data.requests import Request
+from fuaudit.errors import InputError
+from fuaudit.federated.history import MemoryHistory
+from fuaudit.federated.run import Run, holds_run
+from fuaudit.files import PathLike
+from fuaudit.settings import Settings
+from fuaudit.settings_file import SETTINGS_FILE, refuse_loosening
+from fuaudit.studies.comparison import Entrant, audit_each, measure
+from fuaudit.studies.result import CompareResult, MethodResult
+from fuaudit.studies.yardstick import Arena, Yardstick
+from fuaudit.unlearners import UNLEARNERS, Method, create_unlearner
+from fuaudit.unlearners.base import Unlearner
+
+MOST_SEEDS = 100
+
+
+def compare(
+    methods: Method | Sequence[Method] = "all",
+    *,
+    forget: str | Sequence[str] | None = None,
+    settings: Mapping[str, object] | None = None,
+    seeds: int = 3,
+    audit: bool = True,
+    shadows: int | None = None,
+    threat: str | None = None,
+    limits: Mapping[str, object] | None = None,
+    config: PathLike | None = None,
+    dir: PathLike = ".",
+    device: str = "auto",
+    force: bool = False,
+    **arguments: Unpack[TrainArguments],
+) -> CompareResult:
+    """Serve one request with many methods, and measure and audit each. No checkpoint is written.
+
+    `settings` are named `METHOD.NAME`. In a folder with no run, it first trains one.
+    """
+    folder = Path(dir)
+    is_new, found = not holds_run(folder), settings_for(folder, config, arguments)
+    if not config:
+        refuse_loosening(found, folder / SETTINGS_FILE)
+    if not 1 <= seeds <= MOST_SEEDS:
+        raise InputError(f"--seeds {seeds}: give 1 to {MOST_SEEDS}.")
+    entrants = [Entrant(own) for own in _unlearners(methods, settings or {}, found)]
+    policy = found.limits.under(limits or {}, "--limit")
+    options = found.audit.under(
+        {"shadows": shadows, "threat": threat, "attacks": found.audit.attacks or []}
+    )
+    run = run_in(folder, found, arguments, config, device, force)
+    seed = seed_for(run, arguments)
+    request = request_in(run, forget or found.data.forget, seed)
+    if is_new:
+        train_run(run)
+
+    main, skipped = arena_in(run, request), {}
+    with progress.stage("Retraining, as the yardstick", seeds) as advance:
+        yardsticks = []
+        for own_seed in range(seed, seed + seeds):
+            yardsticks.append(Yardstick(main, own_seed))
+            advance(1)
+    usual = run.federation.scheme.name
+    for scheme in dict.fromkeys(entrant.method.scheme or usual for entrant in entrants):
+        own_run, fitting = run if scheme == usual else _under(run, scheme), []
+        for entrant in (own for own in entrants if (own.method.scheme or usual) == scheme):
+            with entrant.guarded("preparing"):
+                if obstacle := situation_of(own_run, request.rows).obstacle(entrant.method):
+                    skipped[entrant.method.label] = f"It {obstacle}."
+                else:
+                    fitting.append(entrant)
+        if fitting and scheme == usual:
+            measure(main, fitting, yardsticks)
+            if audit:
+                audit_each(main, fitting, options.under({"seed": seed}), policy)
+        elif fitting:
+            with fitting[0].guarded("training its own way"):
+                arena = _trained_apart(own_run, request)
+                measure(arena, fitting, yardsticks)
+                if audit:
+                    audit_each(arena, fitting, options.under({"seed": seed}), policy)
+
+    return CompareResult(
+        data=run.data.name,
+        model=run.engine.architecture.name,
+        forgotten=len(request.rows),
+        seeds=[own.seed for own in yardsticks],
+        threat=options.threat,
+        methods=[
+            MethodResult(name=name, status="skipped", reason=skipped[name])
+            if (name := own.method.label) in skipped
+            else own.result()
+            for own in entrants
+        ],
+        inputs={
+            "before": Input(sha256=run.manifest.before_sha256),
+            "data": Input(sha256=run.data.sha256),
+        },
+    )
+
+
+def _unlearners(
+    methods: Method | Sequence[Method], settings: Mapping[str, object], found: Settings
+) -> list[Unlearner]:
+    if isinstance(methods, str):
+        methods = [name.strip() for name in methods.split(",") if name.strip()]
+    named = [methods] if callable(methods) else methods
+    listed = dict.fromkeys(
+        own for name in named for own in (UNLEARNERS if name == "all" else [name])
+    )
+    own: dict[Method, dict[str, object]] = {method: {} for method in listed}
+    if not own:
+        raise InputError("--methods: name some from `fuaudit list`, or all.")
+    for key, value in settings.items():
+        method, _, name = key.rpartition(".")
+        if method not in own:
+            raise InputError(f"--set {key}: write METHOD.NAME=VALUE, for one of the --methods.")
+        own[method][name] = value
+    return [create_unlearner(method, values, found.methods) for method, values in own.items()]
+
+
+def _under(run: Run, scheme: str) -> Run:
+    """The same data and clients, for a method that brings its own way of training."""
+    training = run.manifest.training.under({"scheme": scheme})
+    return replace(
+        run, manifest=run.manifest.model_copy(update={"training": training, "is_purged": False})
+    )
+
+
+def _trained_apart(run: Run, request: Request) -> Arena:
+    federation, history = run.federation, MemoryHistory("none")
+    with progress.stage(
+        f"Training as {federation.scheme.name} does", len(federation.rows) * federation.epochs
+    ):
+        (before,) = run.engine.run([federation.trained(run.engine, history)])
+    return Arena(case_in(run, request, before, before, []), history)

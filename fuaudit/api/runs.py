@@ -1,0 +1,103 @@
+"""What the commands that work on a run share: finding the run, and the request."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fuaudit.api.arguments import TrainArguments, with_arguments
+from fuaudit.api.sources import read_named
+from fuaudit.api.train import plan_run
+from fuaudit.arrays import Mask, Rows
+from fuaudit.data.requests import FORMS, QUERY, Request, resolve_request, scopes_of
+from fuaudit.data.tables import column_key
+from fuaudit.engine.devices import resolve_device
+from fuaudit.errors import InputError, some
+from fuaudit.federated.ledger import Ledger
+from fuaudit.federated.run import Run, holds_run, open_run
+from fuaudit.files import PathLike
+from fuaudit.settings import Settings
+from fuaudit.unlearners.suitability import Situation
+from fuaudit.usercode import names_code, same_code
+
+
+def run_in(
+    folder: Path,
+    found: Settings,
+    arguments: TrainArguments,
+    config: PathLike | None,
+    device: str,
+    force: bool,
+) -> Run:
+    """The folder's run, or else the plan for one."""
+    if not holds_run(folder):
+        return plan_run(folder, arguments, config, device, force)
+    source = arguments.get("data")
+    is_file = (
+        isinstance(source, str | os.PathLike) and not names_code(source) and Path(source).exists()
+    )
+    named = {"model": arguments.get("model"), "data": source if is_file else None}
+    run = open_run(folder, with_arguments(found, named), resolve_device(device))
+    check_same_training(run, with_arguments(Settings(), arguments))
+    if (
+        source is not None
+        and read_named(source, run.manifest.data.label, "the data").sha256 != run.data.sha256
+    ):
+        raise InputError(f"{folder}: holds a run on other --data. Use another --dir.")
+    return run
+
+
+def check_same_training(run: Run, asked: Settings, but: Collection[str] = ()) -> None:
+    """Refuses settings that contradict the run, since they could only be ignored."""
+    stored = run.manifest.settings(run.folder)
+    same = {
+        name: value == getattr(stored.training, name)
+        for name, value in asked.training.given().items()
+        if name not in (*but, "seed")
+    }
+    same |= {
+        "model": asked.model.name is None or same_code(asked.model.name, stored.model.name),
+        "drop": asked.data.drop in ([], stored.data.drop),
+        "label": column_key(asked.data.label or "") in ("", column_key(stored.data.label or "y")),
+    }
+    if differing := [name for name in same if not same[name]]:
+        options = some(f"--{name.replace('_', '-')}" for name in differing)
+        raise InputError(
+            f"{run.folder}: holds a run that was trained with another {options}. Leave that out, "
+            "or use another --dir."
+        )
+
+
+def seed_for(run: Run, arguments: TrainArguments) -> int:
+    seed = arguments.get("seed")
+    return run.federation.seed if seed is None else seed
+
+
+def request_in(
+    run: Run, forget: str | Sequence[str] | None, seed: int, queried: Mask | None = None
+) -> Request:
+    """Without `forget`: the last one on record, or in a new run the first client."""
+    terms = [forget] if isinstance(forget, str) else [*(forget or [])]
+    terms += [QUERY] * (queried is not None)
+    if not terms and not holds_run(run.folder):
+        terms = [f"client:{_first_client(run)}"]
+    if terms:
+        return resolve_request(terms, run.data, run.split, seed, queried)
+    if latest := Ledger(run.folder).latest():
+        return latest.request
+    raise InputError(f"Say what to forget, with --forget {FORMS}.")
+
+
+def _first_client(run: Run) -> str:
+    first = min(run.federation.clients)
+    return run.split.names[first] or str(first) if run.split.names else str(first)
+
+
+def situation_of(run: Run, forget: Rows, gone: Rows | None = None) -> Situation:
+    """`gone` are the rows of earlier requests that this one follows."""
+    every = forget if gone is None else np.union1d(forget, gone)
+    kept, labels = run.federation.without(every).rows, run.engine.records.y.cpu().numpy()
+    now, so_far = (scopes_of(rows, kept, run.split.client, labels) for rows in (forget, every))
+    level = run.manifest.training.history
+    return Situation(run.engine, run.federation, now, level, run.manifest.is_purged, so_far)

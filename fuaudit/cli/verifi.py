@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Annotated
+
+from fuaudit.cli import options as o
+from fuaudit.cli.bars import showing_progress
+from fuaudit.cli.outputs import deliver
+
+EXAMPLE = "fuaudit verifi --method pga --forget client:3 --marker backdoor"
+
+
+def verifi(
+    method: o.Method,
+    marker: Annotated[
+        str, o.option("--marker", "KIND", "backdoor (default), erroneous, forgettable or boundary.")
+    ] = "backdoor",
+    forget: o.Request = None,
+    settings: o.Set = None,
+    data: o.Data = None,
+    label: o.Label = None,
+    drop: o.Drop = None,
+    model: o.Model = None,
+    clients: o.Clients = None,
+    rounds: o.Rounds = None,
+    partition: o.Partition = None,
+    train_size: o.TrainSize = None,
+    config: o.Config = None,
+    dir: o.Dir = Path(),
+    seed: o.Seed = None,
+    device: o.Device = "auto",
+    json: o.Json = None,
+    quiet: o.Quiet = False,
+    force: o.Force = False,
+) -> None:
+    """Test a method as VeriFi does: a client marks the model, then looks for its mark.
+
+    Marking changes training, so this is a rehearsal on a copy of the run. It says nothing of a
+    checkpoint that exists already: use `attack` for that.
+    """
+    arguments = o.api_arguments(locals())
+    arguments["settings"] = o.assignments("--set", settings)
+    from fuaudit.api.verifi import verifi
+    from fuaudit.report.comparison import render_verification
+
+    with showing_progress(quiet):
+        result = verifi(**arguments)
+    deliver(result, json, quiet, render_verification(result))

@@ -1,0 +1,1 @@
+"""Experiments on a run: methods side by side, and VeriFi's marking."""

@@ -1,0 +1,126 @@
+"""Many methods on one deletion. They share shadows, and one that fails takes no other with it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from pydantic import InstanceOf
+
+from fuaudit import progress
+from fuaudit.audit import intervals
+from fuaudit.audit.audit import judge_pair
+from fuaudit.audit.findings import figure
+from fuaudit.audit.preparation import prepare
+from fuaudit.audit.result import AuditResult, Check
+from fuaudit.engine.task import Program, at_once
+from fuaudit.errors import InputError
+from fuaudit.federated.fedavg import Federation
+from fuaudit.federated.history import Level
+from fuaudit.models.state import State
+from fuaudit.settings import AuditOptions, Limits
+from fuaudit.studies.costs import carry_out
+from fuaudit.studies.result import MethodResult
+from fuaudit.studies.yardstick import Arena, Yardstick
+from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.deletion import Deletion
+
+
+@dataclass
+class Entrant:
+    method: Unlearner
+    afters: list[State] = field(default_factory=list)
+    figures: list[dict[str, float]] = field(default_factory=list)
+    audits: list[AuditResult] = field(default_factory=list)
+    failure: str | None = None
+
+    @contextmanager
+    def guarded(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = str(error) if isinstance(error, InputError) else repr(error)
+            self.failure = f"While {doing}: {cause:.300}"
+
+    def result(self) -> MethodResult:
+        names = self.figures[0] if self.figures else {}
+        means = {n: intervals.mean([own[n] for own in self.figures if n in own]) for n in names}
+        audits = [] if self.failure else self.audits
+        return MethodResult(
+            name=self.method.label,
+            status="failed" if self.failure else "done",
+            reason=self.failure,
+            settings=self.method.settings(),
+            verdict=max((own.verdict for own in audits), key=lambda v: v.severity, default=None),
+            checks={
+                n: _pooled([own.checks[n] for own in audits])
+                for own in audits[:1]
+                for n in own.checks
+            },
+            figures={name: figure(own) for name, own in means.items()},
+        )
+
+
+class _Guarded(Unlearner):
+    """An entrant's method on the shadows. Once it has failed, its pairs are mere placeholders."""
+
+    entrant: InstanceOf[Entrant]
+
+    @property
+    def history_level(self) -> Level:
+        return self.entrant.method.history_level
+
+    def epochs(self, federation: Federation) -> float:
+        return self.entrant.method.epochs(federation)
+
+    def program(self, deletion: Deletion) -> Program[State]:
+        return self.unlearn(deletion)
+
+    def unlearn(self, deletion: Deletion) -> Program[State]:
+        after = self.entrant.afters[0]
+        if not self.entrant.failure:
+            with self.entrant.guarded("unlearning a shadow"):
+                after = carry_out(self.entrant.method, deletion).after
+        return at_once(after)
+
+
+def measure(arena: Arena, entrants: Sequence[Entrant], yardsticks: Sequence[Yardstick]) -> None:
+    with progress.stage("Unlearning with each method", len(entrants)) as advance:
+        for entrant in entrants:
+            with entrant.guarded("unlearning"):
+                peak = arena.peak_bytes(entrant.method, yardsticks[0].seed)
+                for yardstick in yardsticks:
+                    after, figures = yardstick.measure(arena, entrant.method)
+                    entrant.afters.append(after)
+                    entrant.figures.append(figures)
+                entrant.figures[0]["peak_bytes"] = peak
+            advance(1)
+
+
+def audit_each(
+    arena: Arena, entrants: Sequence[Entrant], options: AuditOptions, limits: Limits
+) -> None:
+    entrants = [entrant for entrant in entrants if not entrant.failure]
+    if not entrants:
+        return
+    methods: list[Unlearner] = [_Guarded(entrant=entrant) for entrant in entrants]
+    prepared = prepare(replace(arena.case, unlearners=methods, compares=True), options)
+    with progress.stage("Auditing each method", len(entrants)) as advance, progress.unheard():
+        for at, entrant in enumerate(entrants):
+            with entrant.guarded("auditing"):
+                own = prepared.of_method(at)
+                for previous, after in zip([None, *entrant.afters], entrant.afters, strict=False):
+                    is_same = previous and all(after[name].equal(previous[name]) for name in after)
+                    if not is_same and not entrant.failure:
+                        entrant.audits.append(judge_pair(own, after, limits, {}))
+            advance(1)
+
+
+def _pooled(checks: Sequence[Check]) -> Check:
+    worst = max(checks, key=lambda check: check.verdict.severity)
+    values: Any = np.array([[own.value, own.low, own.high] for own in checks], float)
+    if np.isnan(values).any():
+        return worst
+    pooled = {"value": values[:, 0].mean(), "low": values[:, 1].min(), "high": values[:, 2].max()}
+    return worst.model_copy(update={name: float(value) for name, value in pooled.items()})

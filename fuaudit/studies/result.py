@@ -1,0 +1,61 @@
+"""The results of `compare` and `verifi`."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from fuaudit import __version__
+from fuaudit.audit.result import Check, Figure, Input, Verdict
+from fuaudit.schema import Result
+
+
+class MethodResult(Result):
+    name: str
+    status: Literal["done", "skipped", "failed"]
+    reason: str | None = None
+    settings: dict[str, Any] = Field(default_factory=dict)
+    verdict: Verdict | None = None
+    """The worst over the seeds."""
+    checks: dict[str, Check] = Field(default_factory=dict)
+    """The mean value over the seeds, in an interval that spans all of theirs."""
+    figures: dict[str, Figure] = Field(default_factory=dict)
+    """Means over the seeds, with Student's intervals."""
+
+
+class CompareResult(Result):
+    schema_version: int = Field(default=1, serialization_alias="schema")
+    kind: Literal["compare"] = "compare"
+    data: str
+    model: str
+    forgotten: int
+    seeds: list[int]
+    threat: str
+    methods: list[MethodResult]
+    inputs: dict[str, Input]
+    version: str = __version__
+
+
+class MarkerReading(Result):
+    accuracy: float
+    loss: float
+    loss_variance: float
+    strength: float
+    """How much of the mark shows: 1 in the marked model, and 0 in one that never met the client."""
+
+
+class VerifiResult(Result):
+    schema_version: int = Field(default=1, serialization_alias="schema")
+    kind: Literal["verifi"] = "verifi"
+    method: str
+    marker: str
+    markers: int
+    finding: Literal["removed", "remains", "inconclusive"]
+    reason: str
+    marked: MarkerReading
+    retrained: MarkerReading
+    unlearned: list[MarkerReading]
+    """Straight after unlearning, then after each round of checking."""
+    left_alone: list[MarkerReading]
+    """The same, had the client simply left."""
+    test_accuracy: dict[str, float]
+    version: str = __version__

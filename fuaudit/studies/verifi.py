@@ -1,0 +1,137 @@
+"""VeriFi (Gao et al. 2022): the client marks, the server unlearns, the client checks.
+
+Marking changes training, so this rehearses a method on a copy of the run. Marks also fade by
+themselves, so a control has the client simply leave.
+"""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import torch
+
+from fuaudit.arrays import Floats, Rows
+from fuaudit.audit.intervals import mean
+from fuaudit.data.records import Records
+from fuaudit.engine.engine import Engine
+from fuaudit.engine.task import Task
+from fuaudit.errors import InputError, pick
+from fuaudit.federated.fedavg import Federation, fedavg
+from fuaudit.federated.history import Level, MemoryHistory
+from fuaudit.models.state import State
+from fuaudit.seeds import derive, generator
+from fuaudit.studies.costs import carry_out
+from fuaudit.studies.markers import MARKERS, Client
+from fuaudit.studies.result import MarkerReading, VerifiResult
+from fuaudit.studies.yardstick import Arena
+from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.deletion import Deletion
+from fuaudit.unlearners.retrain import Retrain
+
+MARKING_ROUNDS, CHECKING_ROUNDS = 10, 3
+MARKER_SHARE = 0.5
+"""Markers are repeated until they are this many for each of the client's records."""
+WEAKEST_MARK, LEFT = 0.1, 0.5
+
+
+def verify(arena: Arena, method: Unlearner, marker: str, seed: int) -> VerifiResult:
+    case, rng = arena.case, generator(seed, "markers")
+    own, unseen = rng.permutation(case.forget), rng.permutation(case.holdout)
+    taught, checked = pick(MARKERS, marker, "marker")(
+        Client(case.engine, case.before, arena.history, own, unseen)
+    )
+    if not len(taught) or not len(checked):
+        raise InputError(
+            f"--marker {marker}: the client has no records to make one of. Use another."
+        )
+    engine, federation, forget = _with_markers(arena, taught)
+    level: Level = method.history_level if len(arena.history) else "none"
+    history = MemoryHistory(level, arena.history)
+    (marked,) = engine.run([fedavg(federation, case.before, history, case.federation.rounds + 1)])
+
+    deletion = Deletion(engine, federation, forget, marked, history, seed)
+    after = carry_out(method, deletion).after
+    retrained = carry_out(Retrain(), replace(deletion, seed=derive(seed, "never met"))).after
+    onwards = replace(
+        federation.without(forget), rounds=CHECKING_ROUNDS, seed=derive(seed, "check")
+    )
+    tracks = MemoryHistory("globals"), MemoryHistory("globals")
+    engine.run([fedavg(onwards, *start) for start in zip((after, marked), tracks, strict=True)])
+
+    def losses(model: State) -> Floats:
+        return np.asarray(
+            np.logaddexp(0, -engine.on(checked).margins(model, np.arange(len(checked))))
+        )
+
+    floor = np.exp(-losses(retrained))
+    mark = np.exp(-losses(marked)) - floor
+
+    def reading(model: State) -> MarkerReading:
+        loss = losses(model)
+        return MarkerReading(
+            accuracy=engine.on(checked).accuracy(model, np.arange(len(checked))),
+            loss=loss.mean(),
+            loss_variance=loss.var(),
+            strength=(np.exp(-loss) - floor).mean() / max(mark.mean(), 1e-9),
+        )
+
+    unlearned, left_alone = ([reading(own.model) for own in track.rounds] for track in tracks)
+    has_taken = mark.mean() > WEAKEST_MARK and mean(mark.tolist()).low > 0
+    finding, reason = _finding(has_taken, unlearned, left_alone)
+    models = {"marked": marked, "unlearned": after, "retrained": retrained}
+    return VerifiResult(
+        method=method.label,
+        marker=marker,
+        markers=len(checked),
+        finding=finding,
+        reason=reason,
+        marked=reading(marked),
+        retrained=reading(retrained),
+        unlearned=unlearned,
+        left_alone=left_alone,
+        test_accuracy={name: engine.accuracy(own, case.holdout) for name, own in models.items()},
+    )
+
+
+def _with_markers(arena: Arena, markers: Records) -> tuple[Engine, Federation, Rows]:
+    """The federation for some more rounds, in which the client also trains on its markers."""
+    case, records = arena.case, arena.case.engine.records
+    holder, rounds = int(case.holder[case.forget[0]]), case.federation.rounds
+    copies = np.resize(
+        np.arange(len(markers)), max(len(markers), round(MARKER_SHARE * len(case.forget)))
+    )
+    extended = Records(
+        torch.cat([records.x, markers.x[copies]]),
+        torch.cat([records.y, markers.y[copies]]),
+        records.source,
+    )
+    plain = case.federation.clients[holder]
+    rows = np.concatenate([plain, len(records) + np.arange(len(copies))])
+
+    def unmarked_until_now(task: Task, number: int, client: int) -> Task:
+        return replace(task, rows=plain) if client == holder and number <= rounds else task
+
+    federation = replace(
+        case.federation,
+        clients={**case.federation.clients, holder: rows},
+        rounds=rounds + MARKING_ROUNDS,
+        local_rule=unmarked_until_now,
+    )
+    return case.engine.on(extended), federation, rows
+
+
+def _finding(
+    has_taken: bool, unlearned: list[MarkerReading], left_alone: list[MarkerReading]
+) -> tuple[Literal["removed", "remains", "inconclusive"], str]:
+    left, unaided = max(own.strength for own in unlearned), left_alone[-1].strength
+    if not has_taken:
+        return "inconclusive", "The mark did not take. Try another --marker."
+    figures = (
+        f"{max(left, 0):.0%} of the mark shows after unlearning, and {max(unaided, 0):.0%} if the "
+        "client just leaves."
+    )
+    if left > LEFT:
+        return "remains", figures
+    if left > LEFT * unaided or unaided < WEAKEST_MARK:
+        return "inconclusive", f"{figures} That is too alike to credit the method."
+    return "removed", figures

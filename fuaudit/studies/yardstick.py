@@ -1,0 +1,87 @@
+"""One method's accuracy and cost, beside retraining's."""
+
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+
+from fuaudit import progress
+from fuaudit.audit.case import Case
+from fuaudit.federated.history import History
+from fuaudit.models.state import State
+from fuaudit.seeds import derive
+from fuaudit.studies.costs import PeakMemory, carry_out
+from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.deletion import Deletion, Tally
+from fuaudit.unlearners.retrain import Retrain
+
+CONVERGED = 0.01
+TEST_RECORDS = 5000
+
+
+@dataclass(frozen=True)
+class Arena:
+    """A trained federation and one request, for any method to serve."""
+
+    case: Case
+    history: History
+
+    def deletion(self, seed: int) -> Deletion:
+        case = self.case
+        return Deletion(case.engine, case.federation, case.forget, case.before, self.history, seed)
+
+    def peak_bytes(self, method: Unlearner, seed: int) -> int:
+        """In a pass of its own, since counting slows the method down."""
+        with progress.muted(), PeakMemory() as memory:
+            carry_out(method, self.deletion(seed))
+        return int(memory.peak)
+
+
+class Yardstick:
+    """A model retrained with a seed of its own, so that `retrain` shows what chance alone does."""
+
+    def __init__(self, arena: Arena, seed: int) -> None:
+        case = arena.case
+        with progress.muted():
+            outcome = carry_out(Retrain(), arena.deletion(derive(seed, "yardstick")))
+        self.seed, self.seconds = seed, outcome.seconds
+        kept = ~np.isin(case.labels[case.holdout], case.deleted_classes)
+        self.test = case.holdout[kept][:TEST_RECORDS]
+        self.accuracy = case.engine.accuracy(outcome.after, self.test)
+        self.chances = softmax(case.engine.logits(outcome.after, case.forget), 1)
+
+    def measure(self, arena: Arena, method: Unlearner) -> tuple[State, dict[str, float]]:
+        case, engine = arena.case, arena.case.engine
+        accuracies: list[float] = []
+        passes: list[float] = []
+        watching = 0.0
+
+        def watch(model: State) -> None:
+            nonlocal watching
+            started = time.perf_counter()
+            accuracies.append(engine.accuracy(model, self.test))
+            watching += time.perf_counter() - started
+
+        with progress.muted(passes.append):
+            outcome = carry_out(method, replace(arena.deletion(self.seed), tally=Tally(watch)))
+        after, tally, seconds = outcome.after, outcome.tally, outcome.seconds - watching
+        chances, test = (
+            softmax(engine.logits(after, case.forget), 1),
+            engine.accuracy(after, self.test),
+        )
+        short = [n for n, own in enumerate(accuracies, 1) if own < self.accuracy - CONVERGED]
+        rounds = max(short, default=0) + 1 if accuracies else tally.rounds
+        return after, {
+            "forget_accuracy": engine.accuracy(after, case.forget),
+            "retain_accuracy": engine.accuracy(after, case.retained),
+            "test_accuracy": test,
+            "agreement": float(np.mean(chances.argmax(1) == self.chances.argmax(1))),
+            "distance": float(np.abs(chances - self.chances).sum(1).mean() / 2),
+            "seconds": seconds,
+            "speed_up": self.seconds / seconds,
+            "passes": sum(passes) / len(case.retained),
+            "bytes_sent": tally.bytes_sent,
+            "rounds": tally.rounds,
+            "rounds_to_converge": rounds if test >= self.accuracy - CONVERGED else np.nan,
+        }

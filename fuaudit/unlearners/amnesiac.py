@@ -1,0 +1,46 @@
+"""Amnesiac unlearning (Graves et al. 2021): undo every step whose batch held a forgotten record.
+
+Running statistics cannot be undone step by step, so healing renews them.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fuaudit.engine.task import Program, Task
+from fuaudit.models.state import State
+from fuaudit.unlearners.base import Uploaded
+from fuaudit.unlearners.blocks import (
+    by_row,
+    replay,
+)
+from fuaudit.unlearners.deletion import Deletion, Need
+
+
+class Amnesiac(Uploaded):
+    name = "amnesiac"
+    summary = "Subtracts every step whose batch held one of the records, then heals"
+    needs = frozenset({Need.BEFORE, Need.GLOBALS, Need.FORGOTTEN, Need.LOCAL, Need.RETAINED})
+
+    def edit(self, deletion: Deletion) -> Program[State]:
+        is_forgotten = by_row(deletion.engine, np.concatenate([*deletion.forgotten.values()]), 1.0)
+
+        def watched(task: Task) -> tuple[Task, State]:
+            total: State = {}
+            previous: State = {}
+
+            def log(parameters: State, rows: Tensor) -> None:
+                is_hit = bool(is_forgotten[rows].any())
+                for name, tensor in parameters.items():
+                    if name not in total:
+                        total[name] = torch.zeros_like(tensor)
+                        previous[name] = torch.empty_like(tensor).copy_(task.start[name])
+                    if is_hit:
+                        total[name].add_(tensor).sub_(previous[name])
+                    previous[name].copy_(tensor)
+
+            return replace(task, projection=log), total
+
+        return replay(deletion, watched, -1)

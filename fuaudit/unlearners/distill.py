@@ -1,0 +1,49 @@
+"""Wu, Zhu and Mitra 2022: subtract a client's updates, then repair by distillation.
+
+The teacher is the before model, which still knows the client. It is asked only about the server's
+own records, whose labels are never read.
+"""
+
+from pydantic import NonNegativeInt, PositiveFloat
+from torch import Tensor, nn
+
+from fuaudit.data.requests import Scope
+from fuaudit.engine.task import Program, Task
+from fuaudit.federated.history import rounds_of
+from fuaudit.models.state import State, added, only
+from fuaudit.seeds import derive
+from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.blocks import (
+    by_row,
+    like_training,
+)
+from fuaudit.unlearners.deletion import Deletion, Need
+
+
+class Distill(Unlearner):
+    name = "distill"
+    summary = "Subtracts the client's updates, then distils from the before model"
+    actor = "server"
+    needs = frozenset({Need.BEFORE, Need.UPDATES, Need.SERVER})
+    scopes = frozenset({Scope.CLIENT})
+
+    temperature: PositiveFloat = 3
+    distill_epochs: NonNegativeInt = 5
+    rate: PositiveFloat = 0.2
+
+    def unlearn(self, deletion: Deletion) -> Program[State]:
+        engine, model, rows = deletion.engine, deletion.before, deletion.server
+        teacher = by_row(engine, rows, engine.logits(model, rows)).div(self.temperature).softmax(1)
+        for _, stored in rounds_of(deletion.history):
+            for holder in sorted(set(deletion.holders) & set(stored.clients)):
+                update = only(stored.update_of(holder), engine.architecture.trained_names)
+                model = added(model, update, -stored.share_of(holder))
+
+        def softened(logits: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+            student = (logits / self.temperature).log_softmax(1)
+            divergence = nn.functional.kl_div(student, teacher[rows], reduction="none").sum(1)
+            return self.temperature**2 * divergence
+
+        recipe = like_training(deletion, self.rate, self.distill_epochs)
+        (model,) = yield [Task(model, rows, recipe, derive(deletion.seed, "distill"), softened)]
+        return model

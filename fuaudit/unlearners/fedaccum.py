@@ -1,0 +1,32 @@
+"""FedAccum (Liu et al. 2021): FedEraser without its calibration, so the server acts alone."""
+
+from pydantic import PositiveInt
+
+from fuaudit.data.requests import Scope
+from fuaudit.engine.task import Program, at_once
+from fuaudit.models.state import State, moved, only
+from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.blocks import (
+    rounds_of_the_others,
+)
+from fuaudit.unlearners.deletion import Deletion, Need
+
+
+class FedAccum(Unlearner):
+    name = "fedaccum"
+    summary = "Adds up the other clients' stored updates"
+    actor = "server"
+    needs = frozenset({Need.UPDATES})
+    scopes = frozenset({Scope.CLIENT})
+
+    interval: PositiveInt = 2
+
+    def unlearn(self, deletion: Deletion) -> Program[State]:
+        history, parameters = deletion.history, deletion.engine.architecture.parameter_names
+        model = history[0].model
+        for number, stored in rounds_of_the_others(deletion, self.interval):
+            if not stored.updates.keys() <= parameters:
+                # Running statistics do not add up: the clients' own of this round are taken.
+                model = history[number - 1].model | only(model, parameters)
+            model = moved(model, stored.updates, stored.weights)
+        return at_once(model)

@@ -1,0 +1,52 @@
+"""Whether a method can serve a request, and if not, why and which others can."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+from fuaudit.data.requests import Scope
+from fuaudit.engine.engine import Engine
+from fuaudit.errors import InputError, some
+from fuaudit.federated.fedavg import Federation, Scheme
+from fuaudit.federated.history import Level
+from fuaudit.unlearners import UNLEARNERS
+from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.deletion import Need
+
+LEVELS = get_args(Level)
+
+
+@dataclass(frozen=True)
+class Situation:
+    engine: Engine
+    federation: Federation
+    scopes: set[Scope]
+    """What the request amounts to."""
+    history: Level = "updates"
+    is_purged: bool = False
+    scopes_so_far: set[Scope] | None = None
+    """What it amounts to together with the earlier requests that it follows."""
+    is_rebuilt: bool = False
+    """Whether one of those replaced the model that the history led to."""
+
+    def obstacle(self, method: Unlearner) -> str | None:
+        """Worded to follow the method's name."""
+        edits, scheme = Need.BEFORE in method.needs, self.federation.scheme.name
+        if not method.scopes & (self.scopes if edits else self.scopes_so_far or self.scopes):
+            return f"can only remove a whole {' or '.join(sorted(method.scopes))}"
+        if method.scheme not in (None, scheme):
+            return f"needs a run that was trained with --scheme {method.scheme}"
+        if self.is_purged and (method.history_level != "none" or Need.CLUSTERS in method.needs):
+            return "needs the history, which was purged"
+        if method.history_level != "none":
+            if scheme != Scheme.name:
+                return f"needs the history of plain FedAvg, not of {scheme}"
+            if LEVELS.index(method.history_level) > LEVELS.index(self.history):
+                return f"needs a run that was trained with --history {method.history_level}"
+            if edits and self.is_rebuilt:
+                return "edits by the history, which does not describe a model that was rebuilt"
+        return method.obstacle(self.engine, self.federation)
+
+    def require(self, method: Unlearner) -> None:
+        if obstacle := self.obstacle(method):
+            serving = [name for name, kind in UNLEARNERS.items() if not self.obstacle(kind())]
+            raise InputError(f"{method.label} {obstacle}. Here you can use {some(serving, 40)}.")
