@@ -34,7 +34,7 @@ def names_file(setting: object) -> bool:
     return isinstance(setting, str) and not re.search(r"[\n{]", setting) and setting not in BUNDLED
 
 
-def _text(given: object) -> object:
+def _text(given: object) -> str:
     """A file's text, where the setting names one. The text is what a run records."""
     if isinstance(given, str) and not names_file(given) and given not in BUNDLED:
         return given
@@ -43,16 +43,16 @@ def _text(given: object) -> object:
         return path.read_text(encoding="utf-8-sig") + "\n"
 
 
-def _graph(ontology: str) -> "Graph":
+def _graph(ontology: str, source: object = "The ontology") -> "Graph":
     from rdflib import Graph
 
-    with running("The ontology", "Correct its Turtle."):
+    with running(source, "Correct its Turtle."):
         return Graph().parse(data=ontology, format="turtle", publicID=NAMESPACE)
 
 
-def _valid_turtle(ontology: str) -> str:
-    _graph(ontology)
-    return ontology
+def _turtle(given: object) -> object:
+    _graph(text := _text(given), "The ontology" if text == given else given)
+    return text
 
 
 def _local_select(query: str) -> str:
@@ -79,7 +79,7 @@ def _clauses(node: Any) -> Iterator[str]:
             yield from _clauses(child)
 
 
-Turtle = Annotated[str, BeforeValidator(_text), AfterValidator(_valid_turtle)]
+Turtle = Annotated[str, BeforeValidator(_turtle)]
 Query = Annotated[str, BeforeValidator(_text), AfterValidator(_local_select)]
 
 

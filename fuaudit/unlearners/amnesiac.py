@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from pydantic import NonNegativeInt
 from torch import Tensor
 
 from fuaudit.engine.task import Program, Task
@@ -23,6 +24,8 @@ class Amnesiac(Uploaded):
     name = "amnesiac"
     summary = "Subtracts every step whose batch held one of the records, then heals"
     needs = frozenset({Need.BEFORE, Need.GLOBALS, Need.FORGOTTEN, Need.LOCAL, Need.RETAINED})
+
+    heal_rounds: NonNegativeInt = 3
 
     def edit(self, deletion: Deletion) -> Program[State]:
         is_forgotten = by_row(deletion.engine, np.concatenate([*deletion.forgotten.values()]), 1.0)

@@ -32,11 +32,11 @@ class Dni(Averaged):
     actor = "target, then all clients"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.LOCAL, Need.RETAINED})
 
-    penalty: NonNegativeFloat = 0.1
+    penalty: NonNegativeFloat = 1
     noise_steps: PositiveInt = 40
     levels: PositiveInt = 5
     local_epochs: PositiveInt = 1
-    rate: PositiveFloat = 0.1
+    rate: PositiveFloat = 0.3
 
     def edit_by(self, deletion: Deletion, holder: int) -> Program[State]:
         engine, before, seed = (

@@ -19,7 +19,8 @@ class FedAccum(Unlearner):
     needs = frozenset({Need.UPDATES})
     scopes = frozenset({Scope.CLIENT})
 
-    interval: PositiveInt = 2
+    interval: PositiveInt = 1
+    """The paper keeps every other round, which halves the training and costs much accuracy."""
 
     def unlearn(self, deletion: Deletion) -> Program[State]:
         history, parameters = deletion.history, deletion.engine.architecture.parameter_names

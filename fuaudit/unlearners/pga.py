@@ -30,7 +30,7 @@ class Pga(Averaged):
 
     lr: PositiveFloat = 0.01
     clip: PositiveFloat = 5
-    most_epochs: PositiveInt = 5
+    most_epochs: PositiveInt = 20
     radius_share: NonNegativeFloat = 1 / 3
     """Of the mean squared distance from the reference to a random model."""
     stop_distance: PositiveFloat = 2.2

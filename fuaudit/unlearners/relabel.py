@@ -26,7 +26,7 @@ class Relabel(Averaged):
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.LOCAL, Need.RETAINED})
 
     local_epochs: PositiveInt = 2
-    rate: PositiveFloat = 0.1
+    rate: PositiveFloat = 0.3
 
     def edit_by(self, deletion: Deletion, holder: int) -> Program[State]:
         engine, forget, kept = deletion.engine, deletion.forgotten[holder], deletion.local(holder)

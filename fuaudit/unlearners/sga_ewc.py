@@ -21,7 +21,7 @@ class SgaEwc(Averaged):
     summary = "Ascends the records' loss, with a Fisher-weighted penalty on drift"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.LOCAL, Need.RETAINED})
 
-    lr: PositiveFloat = 0.01
+    lr: PositiveFloat = 0.03
     penalty: NonNegativeFloat = 100
     most_epochs: PositiveInt = 5
     loss_rise: PositiveFloat = 0.1

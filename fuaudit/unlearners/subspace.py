@@ -26,9 +26,9 @@ class Subspace(Averaged):
     actor = "server, all clients"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.RETAINED})
 
-    lr: PositiveFloat = 0.01
-    most_epochs: PositiveInt = 1
-    loss_rise: PositiveFloat = 1
+    lr: PositiveFloat = 0.1
+    most_epochs: PositiveInt = 5
+    loss_rise: PositiveFloat = 3
     records_per_client: PositiveInt = 10
     energy: float = Field(default=0.97, gt=0, le=1)
     project: bool = True

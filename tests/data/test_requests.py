@@ -101,7 +101,8 @@ def test_a_bad_request_is_refused(term, cause):
 
 def test_a_scope_follows_from_the_rows_and_not_from_the_wording():
     def scopes(term):
-        return scopes_of(np.array(rows(term)), SPLIT, RICH) - {Scope.RECORDS}
+        kept = np.setdiff1d(np.concatenate([*SPLIT.clients().values()]), rows(term))
+        return scopes_of(np.array(rows(term)), kept, SPLIT.client, RICH) - {Scope.RECORDS}
 
     assert scopes("client:1") == {Scope.CLIENT}
     assert scopes("where:income=>50K") == {Scope.CLASS}

@@ -123,12 +123,12 @@ def test_a_method_can_supply_its_own_loss_gradient_rule_and_projection(model):
     engine = toy_engine(MODELS[model][0])
     plain = unequal_tasks(engine, RECIPES[0])[0]
 
-    def negate(parameters, gradients):
+    def negate(parameters, gradients, rows):
         assert all(parameters[name].shape == plain.start[name].shape for name in parameters)
         for gradient in gradients.values():
             gradient.neg_()
 
-    def reset(parameters):
+    def reset(parameters, rows):
         for name, parameter in parameters.items():
             parameter.copy_(plain.start[name])
 

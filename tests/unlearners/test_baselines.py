@@ -1,40 +1,17 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same, distance, toy_engine
+from helpers import assert_same, distance
 from torch import nn
+from toy_federation import World, normalised, scale_round
 
-from fuaudit import InputError, progress
-from fuaudit.engine.task import Recipe, Task
-from fuaudit.federated.fedavg import Federation, fedavg
+from fuaudit import InputError
+from fuaudit.engine.task import Task
+from fuaudit.federated.fedavg import fedavg
 from fuaudit.federated.history import StoredHistory
-from fuaudit.models.builtin import mlp
 from fuaudit.models.state import moved
 from fuaudit.seeds import derive
-from fuaudit.unlearners import UNLEARNERS, create_unlearner
-from fuaudit.unlearners.finetune import Finetune
-
-
-def normalised():
-    return nn.Sequential(nn.Flatten(), nn.Linear(36, 8), nn.BatchNorm1d(8), nn.Linear(8, 3))
-
-
-class World:
-    def __init__(self, build=lambda: mlp((1, 6, 6), 3, [16]), rounds=6, epochs=2):
-        self.engine = toy_engine(build)
-        clients = {0: np.arange(40), 1: np.arange(40, 100), 2: np.arange(100, 200)}
-        self.federation = Federation(clients, Recipe(epochs=epochs, batch_size=10), rounds, 5)
-        self.start, self.history = self.engine.initial(self.federation.initial_seed), []
-        (self.before,) = self.engine.run([fedavg(self.federation, self.start, self.history)])
-
-    def program(self, method):
-        forget = self.federation.clients[0]
-        return method.program(self.engine, self.federation, forget, self.before, self.history, 1)
-
-    def unlearn(self, name, **settings):
-        return self.engine.run([self.program(create_unlearner(name, settings))])[0]
+from fuaudit.unlearners import create_unlearner
 
 
 def test_a_round_is_the_mean_of_the_local_models_weighted_by_records():
@@ -56,29 +33,6 @@ def test_the_stored_history_rebuilds_the_final_model(tmp_path):
     for number in range(1, 7):
         model = moved(model, stored[number].updates, stored[number].weights)
     assert_same(model, world.before, atol=1e-6)
-
-
-@pytest.mark.parametrize("build", [lambda: mlp((1, 6, 6), 3, [16]), normalised])
-@pytest.mark.parametrize("name", UNLEARNERS)
-def test_every_method_repeats_learns_and_reads_forgotten_records_only_if_it_says_so(name, build):
-    world = World(build)
-    original = {key: tensor.clone() for key, tensor in world.before.items()}
-    after = world.unlearn(name)
-    assert_same(world.before, original, atol=0)
-    assert distance(after, world.before) > 0.01
-    assert world.engine.accuracy(after, np.arange(40, 200)) > 0.6
-    if "forgotten data" not in UNLEARNERS[name].needs:
-        world.engine.records.x[:40] = torch.nan
-    assert_same(world.unlearn(name), after, atol=0)
-
-
-@pytest.mark.parametrize("epochs", [1, 2, 3])
-@pytest.mark.parametrize("name", ["retrain", "finetune", "federaser"])
-def test_a_method_does_the_work_that_it_announces(name, epochs, monkeypatch):
-    world, done = World(epochs=epochs), []
-    monkeypatch.setattr(progress, "advance", done.append)
-    world.unlearn(name)
-    assert sum(done) == 160 * create_unlearner(name).epochs(world.federation)
 
 
 def test_retraining_ignores_the_before_model_and_starts_afresh():
@@ -110,12 +64,6 @@ def test_ascent_raises_the_loss_by_as_much_as_it_is_asked_in_steps_of_a_set_leng
     assert loss(world.unlearn("ascent", heal_rounds=3)) < loss(world.unlearn("ascent"))
 
 
-def scale_round(world, number, factors):
-    updates = world.history[number].updates
-    scaled = {k: torch.einsum("c,c...->c...", torch.tensor(factors), u) for k, u in updates.items()}
-    world.history[number] = replace(world.history[number], updates=scaled)
-
-
 def test_federaser_ignores_the_departed_client_and_the_rounds_between_intervals():
     world = World()
     after = world.unlearn("federaser")
@@ -140,21 +88,6 @@ def test_federaser_takes_each_clients_length_from_history_and_its_direction_from
     for name, update in stored.items():
         length = (one_client[name] - first_step[name]).norm().item()
         assert length == pytest.approx(100 / 160 * update[2].norm().item(), rel=1e-4)
-
-
-def test_a_method_reaches_only_what_it_declares():
-    class Curious(Finetune):
-        needs = frozenset()
-
-    class Open(Finetune):
-        needs = frozenset({"forgotten data"})
-
-        def unlearn(self, deletion):
-            return deletion.forgotten
-
-    with pytest.raises(RuntimeError, match="before model"):
-        World().program(Curious())
-    assert {c: rows.tolist() for c, rows in World().program(Open()).items()} == {0: [*range(40)]}
 
 
 @pytest.mark.parametrize(
