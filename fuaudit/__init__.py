@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fuaudit.api.init import init
     from fuaudit.api.inspect import inspect
     from fuaudit.api.purge import purge
+    from fuaudit.api.reconstruct import reconstruct
     from fuaudit.api.train import train
     from fuaudit.api.unlearn import unlearn
     from fuaudit.api.verifi import verifi
@@ -27,6 +28,7 @@ __all__ = [
     "inspect",
     "list",
     "purge",
+    "reconstruct",
     "train",
     "unlearn",
     "verifi",

@@ -9,11 +9,12 @@ from fuaudit.errors import InputError, reading
 PathLike = str | os.PathLike[str]
 
 
-def write_whole(path: Path, content: bytes | str) -> None:
+def write_whole(path: Path, content: bytes | str, mode: int = 0o666) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            partial.touch(mode)
             partial.write_bytes(content.encode() if isinstance(content, str) else content)
             partial.replace(path)
         finally:

@@ -1,11 +1,13 @@
 """Base classes for what users set and what they get back."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fuaudit.errors import InputError, some
+
+Rate = Annotated[float, Field(gt=0, le=1000)]
 
 
 def _hyphenated(name: str) -> str:

@@ -11,6 +11,7 @@ from fuaudit.api.run_pair import arena_in, case_in
 from fuaudit.api.runs import request_in, run_in, seed_for, situation_of
 from fuaudit.api.train import train_run
 from fuaudit.audit.result import Input
+from fuaudit.data.dataset import people_of
 from fuaudit.data.requests import Request
 from fuaudit.errors import InputError
 from fuaudit.federated.history import MemoryHistory
@@ -60,7 +61,14 @@ def compare(
     )
     run = run_in(folder, found, arguments, config, device, force)
     seed = seed_for(run, arguments)
-    request = request_in(run, forget or found.data.forget, seed)
+    queried = (entrant.method.selects(run.data) for entrant in entrants)
+    request = request_in(
+        run,
+        forget or found.data.forget,
+        seed,
+        next((own for own in queried if own is not None), None),
+    )
+    people = people_of(run.data, found.data.group)
     if is_new:
         train_run(run)
 
@@ -82,13 +90,15 @@ def compare(
         if fitting and scheme == usual:
             measure(main, fitting, yardsticks)
             if audit:
-                audit_each(main, fitting, options.under({"seed": seed}), policy)
+                audit_each(main.of_people(people), fitting, options.under({"seed": seed}), policy)
         elif fitting:
             with fitting[0].guarded("training its own way"):
                 arena = _trained_apart(own_run, request)
                 measure(arena, fitting, yardsticks)
                 if audit:
-                    audit_each(arena, fitting, options.under({"seed": seed}), policy)
+                    audit_each(
+                        arena.of_people(people), fitting, options.under({"seed": seed}), policy
+                    )
 
     return CompareResult(
         data=run.data.name,

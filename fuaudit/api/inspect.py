@@ -1,12 +1,19 @@
 """`fuaudit inspect`."""
 
+from typing import Any
+
 from pydantic import Field
 
+from fuaudit.data.readers import Source
 from fuaudit.errors import InputError
 from fuaudit.models.checkpoints import Weights, read_checkpoint
 from fuaudit.models.inference import infer
 from fuaudit.models.state import non_finite
+from fuaudit.reconstruction.detection import trap_signs
+from fuaudit.reconstruction.result import ReconstructResult
 from fuaudit.schema import Result
+
+USUAL_BATCH = 32
 
 
 class TensorInfo(Result):
@@ -26,17 +33,38 @@ class InspectResult(Result):
     """Those that the names and shapes allow. An audit chooses among them by the data."""
     non_finite: list[str]
     notes: list[str]
+    trap_signs: list[str]
+    """Known patterns of trap weights. That there are none does not make a checkpoint safe."""
+    exposure: ReconstructResult | None
+    """What an update on some of `data` would give away."""
     tensors: list[TensorInfo]
 
 
-def inspect(checkpoint: Weights, *, weights_key: str | None = None) -> InspectResult:
-    """What a checkpoint holds, and the architecture that it implies. No code is run."""
+def inspect(
+    checkpoint: Weights,
+    *,
+    weights_key: str | None = None,
+    data: Source | None = None,
+    **simulated: Any,
+) -> InspectResult:
+    """What a checkpoint holds, the architecture that it implies, and any sign of trap weights.
+
+    With `data` it also probes a client's update, with the further arguments of `reconstruct`.
+    """
     read = read_checkpoint(checkpoint, weights_key)
     try:
         architectures, notes = [own.name for own in infer(read)], read.notes
     except InputError as error:
         architectures, notes = [], [*read.notes, str(error)]
+    exposure = None
+    if data is not None:
+        from fuaudit.api.reconstruct import reconstruct
+
+        simulated["batch_size"] = simulated.get("batch_size") or USUAL_BATCH
+        exposure = reconstruct(checkpoint, data=data, weights_key=weights_key, **simulated)
     return InspectResult(
+        trap_signs=trap_signs(read.tensors),
+        exposure=exposure,
         name=read.name,
         form=read.form,
         sha256=read.sha256,

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from fuaudit.api.runs import check_same_training, situation_of
+from fuaudit.arrays import Rows
 from fuaudit.audit.case import Case
 from fuaudit.audit.result import Input
 from fuaudit.data.dataset import people_of
@@ -49,8 +50,8 @@ def case_of_run(
     run = open_run(folder, settings, device)
     check_same_training(run, settings, but=set(Recipe.__dataclass_fields__) | {"rounds"})
     models = [on_device(weights_for(run.engine.architecture, own), device) for own in (old, new)]
-    request, entry, assumptions = _deletion(run, settings.data.forget, old, new)
-    gone = np.array(entry.earlier.get(old.sha256, []) if entry else [], np.int64)
+    request, entry, assumptions = recorded_request(run, settings.data.forget, old, new)
+    gone = gone_before(run, request, old)
     method = _imitated(entry, held.get("unlearner", settings.audit.unlearner), settings)
     if method:
         # Shadows keep their own history, whatever became of the run's.
@@ -109,6 +110,12 @@ def case_in(
     )
 
 
+def gone_before(run: Run, request: Request, before: Checkpoint) -> Rows:
+    """The rows that earlier requests took from `before`, if this request goes further."""
+    gone = Ledger(run.folder).gone_from(before.sha256)
+    return gone if len(np.setdiff1d(request.rows, gone)) else gone[:0]
+
+
 def arena_in(run: Run, request: Request) -> Arena:
     before = run.before()
     return Arena(case_in(run, request, before, before, []), run.history)
@@ -116,14 +123,14 @@ def arena_in(run: Run, request: Request) -> Arena:
 
 def _imitated(entry: Entry | None, named: Method | None, settings: Settings) -> Unlearner | None:
     """The ledger was merely found, so its word alone runs no code."""
-    if entry and (entry.method in UNLEARNERS and not named):
+    if entry and entry.method in UNLEARNERS and named in (None, entry.method):
         return create_unlearner(entry.method, entry.settings)
     is_recorded = entry and entry.method not in UNLEARNERS and same_code(entry.method, named)
     own = entry.settings if entry and is_recorded else None
     return create_unlearner(named, own, settings.methods) if named else None
 
 
-def _deletion(
+def recorded_request(
     run: Run, terms: Sequence[str], before: Checkpoint, after: Checkpoint
 ) -> tuple[Request, Entry | None, list[str]]:
     """The request that the pair answers, and its entry if the run made the after model for it."""
@@ -131,7 +138,7 @@ def _deletion(
     entry = entries.get(after.sha256)
     if terms:
         request = resolve_request(terms, run.data, run.split, run.federation.seed)
-        gone = entry.earlier.get(before.sha256, []) if entry else []
+        gone = Ledger(run.folder).gone_from(before.sha256)
         if not entry or entry.rows != np.union1d(request.rows, gone).tolist():
             note = "This is not the request for which the run made the after model."
             return request, None, [note] * bool(entry)

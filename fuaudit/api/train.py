@@ -92,7 +92,9 @@ def plan_run(
     split = split_data(data, training.partition, training.clients, size, training.seed)
     model = settings.model.name or ("text" if encoding.is_text else "mlp")
     if model.partition(":")[0] in MODELS and encoding.is_text != model.startswith("text"):
-        raise InputError(f"{data.name}: --model text, and no other, takes one column of free text.")
+        raise InputError(
+            f"{data.name}: --model text and text-mlp, and no others, take one column of free text."
+        )
     training = _with_optimizer(
         model, training.under({"train_size": size, "clients": len(split.clients())})
     )

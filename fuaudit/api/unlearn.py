@@ -25,11 +25,12 @@ from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.loading import weights_for
 from fuaudit.models.state import State, on_device
 from fuaudit.schema import Result
+from fuaudit.seeds import derive
 from fuaudit.settings_file import relative_to
 from fuaudit.studies.costs import carry_out
 from fuaudit.unlearners import UNLEARNERS, Method, create_unlearner
 from fuaudit.unlearners.base import Unlearner, Uploaded
-from fuaudit.unlearners.deletion import Deletion, Need
+from fuaudit.unlearners.deletion import Deletion
 
 
 class UnlearnResult(Result):
@@ -42,6 +43,8 @@ class UnlearnResult(Result):
     upload: Path | None
     sha256: str
     forgotten: int
+    holders: int
+    """The clients that held them."""
     never_trained: int
     """Rows that the request listed, but that were not training rows."""
     accuracy: dict[str, Accuracies]
@@ -61,8 +64,7 @@ class _Start:
 
     path: Path
     request: Request | None = None
-    earlier: dict[str, list[int]] = field(default_factory=dict)
-    is_rebuilt: bool = False
+    earlier: list[str] = field(default_factory=list)
 
 
 def unlearn(
@@ -87,15 +89,23 @@ def unlearn(
     folder = Path(dir)
     is_new, found = not holds_run(folder), settings_for(folder, config, arguments)
     unlearner = create_unlearner(method, settings, found.methods)
-    path, sent = Path(out) if out else folder / AFTER, Path(upload) if upload else None
-    _check_destinations(path, sent, unlearner, folder, force)
     start = _last_after(folder) if continue_ else _Start(folder / BEFORE)
+    usual = f"after-{len(start.earlier) + 1}.safetensors" if continue_ else AFTER
+    path, sent = Path(out) if out else folder / usual, Path(upload) if upload else None
+    if continue_ and start.path.resolve() in {own.resolve() for own in (path, sent) if own}:
+        raise InputError(f"{start.path}: is what --continue starts from. Write to another name.")
+    _check_destinations(path, sent, unlearner, folder, force)
     if is_new and "scheme" not in found.training.given():
         arguments["scheme"] = arguments.get("scheme") or unlearner.scheme
     run = run_in(folder, found, arguments, config, device, force)
 
     seed, gone = seed_for(run, arguments), start.request.rows if start.request else np.arange(0)
-    request = request_in(run, forget or found.data.forget, seed, unlearner.selects(run.data))
+    request = request_in(
+        run,
+        forget or found.data.forget,
+        derive(seed, len(gone)) if continue_ else seed,
+        unlearner.selects(run.data),
+    )
     whole, rows = (
         request.after(start.request) if start.request else request,
         np.setdiff1d(request.rows, gone),
@@ -104,7 +114,7 @@ def unlearn(
         raise InputError(
             "--continue: needs a --forget that names records still in the model, but not all."
         )
-    replace(situation_of(run, rows, gone), is_rebuilt=start.is_rebuilt).require(unlearner)
+    replace(situation_of(run, rows, gone), earlier=start.earlier).require(unlearner)
     trained = train_run(run) if is_new else None
 
     engine, federation = run.engine, run.federation
@@ -137,6 +147,7 @@ def unlearn(
         upload=sent,
         sha256=digest,
         forgotten=len(rows),
+        holders=len(np.unique(run.split.client[rows])),
         never_trained=request.never_trained,
         accuracy={name: accuracies(state) for name, state in stages.items() if state},
         seconds=outcome.seconds,
@@ -160,7 +171,6 @@ def _save(
         unlearner.model_dump(by_alias=True, mode="json", fallback=repr),
         file=relative_to(run.folder)(str(path)),
         earlier=start.earlier,
-        follows_rebuild=start.is_rebuilt,
     )
     write_whole(path, content)
     return digest
@@ -175,9 +185,7 @@ def _last_after(folder: Path) -> _Start:
     path = next((own for own in places if own.is_file() and sha256(own) == digest), None)
     if path is None:
         raise InputError(f"{places[0]}: is missing, or no longer the last after model. Restore it.")
-    kind = UNLEARNERS.get(entry.method)
-    is_rebuilt = entry.follows_rebuild or bool(kind and Need.BEFORE not in kind.needs)
-    return _Start(path, entry.request, entry.earlier | {digest: entry.rows}, is_rebuilt)
+    return _Start(path, entry.request, [*entry.earlier, entry.method])
 
 
 def _check_destinations(

@@ -41,7 +41,7 @@ def verifi(
         arguments["scheme"] = arguments.get("scheme") or unlearner.scheme
     run = run_in(folder, found, arguments, config, device, force)
     seed = seed_for(run, arguments)
-    request = request_in(run, forget or found.data.forget, seed)
+    request = request_in(run, forget or found.data.forget, seed, unlearner.selects(run.data))
     situation = situation_of(run, request.rows)
     situation.require(unlearner)
     if len(np.unique(run.split.client[request.rows])) > 1:

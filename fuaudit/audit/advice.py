@@ -28,7 +28,12 @@ def conclude(checks: Mapping[str, Check], copies_retained: int) -> tuple[Verdict
         )
 
     if pair == Verdict.FAIL:
-        findings.append("Anyone who holds both models can tell which records were deleted.")
+        can = (
+            "rebuild deleted records"
+            if worst("reconstructed") == Verdict.FAIL
+            else "tell which records were deleted"
+        )
+        findings.append(f"Anyone who holds both models can {can}.")
         steps.append(
             "Withhold or destroy the old checkpoint. Where nobody else has it, audit with "
             "--threat after-only."

@@ -11,13 +11,13 @@ from fuaudit.attacks.evidence import Evidence, Outputs
 from fuaudit.audit import findings
 from fuaudit.audit.advice import conclude
 from fuaudit.audit.case import Case
-from fuaudit.audit.checks import skipped
 from fuaudit.audit.controls import run_controls
 from fuaudit.audit.estimate import estimated_checks
 from fuaudit.audit.gate import accuracy_check, controlled, score_checks
 from fuaudit.audit.influence_check import check_influence
 from fuaudit.audit.observations import Observer, Shadows
 from fuaudit.audit.preparation import Prepared, prepare
+from fuaudit.audit.rebuilding import check_rebuilding
 from fuaudit.audit.result import Accuracies, AuditResult, Input, RecordScores, ShadowModels
 from fuaudit.models.state import State
 from fuaudit.settings import AuditOptions, Limits
@@ -52,7 +52,9 @@ def judge_pair(
         found = findings.gather(observer, evidence, scores, options.exposed)
     else:
         checks = estimated_checks(evidence, lineup, limits)
-    checks["reconstructed"] = skipped(limits.reconstructed, "No reconstruction attack was run.")
+    checks["reconstructed"] = check_rebuilding(
+        case, sample, options.threat, limits.reconstructed, options.seed
+    )
     checks["accuracy_drop"] = accuracy_check(sample, evidence, limits.accuracy_drop)
     verdict, summary, next_steps = conclude(checks, case.copies_retained)
 

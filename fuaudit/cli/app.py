@@ -8,7 +8,19 @@ from typing import Annotated
 import typer
 
 from fuaudit import __version__
-from fuaudit.cli import attack, catalog, compare, demo, init, inspect, purge, train, unlearn, verifi
+from fuaudit.cli import (
+    attack,
+    catalog,
+    compare,
+    demo,
+    init,
+    inspect,
+    purge,
+    reconstruct,
+    train,
+    unlearn,
+    verifi,
+)
 from fuaudit.cli.outputs import clear_outputs
 from fuaudit.errors import InputError
 
@@ -41,6 +53,7 @@ COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     "train": (train.train, train.EXAMPLE),
     "unlearn": (unlearn.unlearn, unlearn.EXAMPLE),
     "attack": (attack.attack, attack.EXAMPLE),
+    "reconstruct": (reconstruct.reconstruct, reconstruct.EXAMPLE),
     "compare": (compare.compare, compare.EXAMPLE),
     "verifi": (verifi.verifi, verifi.EXAMPLE),
     "purge": (purge.purge, purge.EXAMPLE),

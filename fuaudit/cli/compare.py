@@ -59,8 +59,9 @@ def compare(
         "limits": o.assignments("--limit", limits),
     }
     from fuaudit.api.compare import compare
-    from fuaudit.report.charts import check_picture_name, leakage_against_cost, picture
+    from fuaudit.report.charts import leakage_against_cost, picture
     from fuaudit.report.comparison import comparison_table, render_comparison
+    from fuaudit.report.text import check_picture_name
 
     if plot:
         check_picture_name(plot)

@@ -1,7 +1,7 @@
 """Where a command's result goes. Standard output gets results, and standard error the rest."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,17 +43,25 @@ def clear_outputs(argv: Sequence[str]) -> None:
     problems.raise_any()
 
 
-def _check_output(path: Path, inputs: Iterable[Path]) -> None:
+def _check_output(
+    path: Path, inputs: Iterable[Path], never: Collection[str] = NEVER_OUTPUTS
+) -> None:
     place = path.resolve()
     taken = place in {other.resolve() for other in inputs}
     of_a_run = any(p.name == "private" and (p / "run.json").exists() for p in place.parents)
-    if taken or of_a_run or path.suffix.lower() in NEVER_OUTPUTS or path.is_dir():
+    if taken or of_a_run or path.suffix.lower() in never or path.is_dir():
         raise InputError(f"{path}: a result may not take this file's place. Choose another name.")
 
 
 def write_output(path: Path, content: str | bytes) -> None:
     _check_output(path, FILES_READ)
     write_whole(path, content)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """For records themselves, which only their owner may read."""
+    _check_output(path, FILES_READ, never=())
+    write_whole(path, content, mode=0o600)
 
 
 def deliver(result: "Result", json: str | None, quiet: bool, *shown: "RenderableType") -> None:

@@ -54,6 +54,11 @@ def next_steps(result: UnlearnResult, folder: Path) -> list[str]:
         for own in (result.after, result.upload)
         if own
     ]
+    if result.upload and result.holders > 1:
+        lines.append(
+            f"That upload joins {result.holders} clients' edits. Apart, they would tell a "
+            f"server more."
+        )
     if result.history_remains:
         lines.append("The run's history still encodes the forgotten records. To delete it:")
         lines.append(command("purge", *place))
@@ -107,4 +112,12 @@ def render_checkpoint(result: InspectResult) -> Group:
     ]
     if result.non_finite:
         lines.append(f"NaN or infinite weights in {some(result.non_finite)}.")
+    lines += [f"WARNING, a sign of trap weights. {sign}" for sign in result.trap_signs]
+    lines.append(
+        "Send no update on this model: it may give your records away."
+        if result.trap_signs
+        else "It shows no known pattern of trap weights, which does not prove it safe."
+    )
+    if result.exposure:
+        lines.append(f"From one gradient on your data: {result.exposure.summary}")
     return Group(*map(printable, lines), f"SHA-256: {result.sha256}", "", table)

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import islice
@@ -27,3 +28,9 @@ def write_words(texts: Iterable[object], out: Array) -> None:
     for row, text in zip(out, texts, strict=True):
         numbers = word_numbers(str(text), len(row))
         row[: len(numbers)] = numbers
+
+
+def words_by_number(texts: Iterable[object]) -> dict[int, str]:
+    """Several words share a number, and the commonest in `texts` is taken."""
+    counts = Counter(word for text in texts for word in _WORD.findall(str(text).casefold()))
+    return {_number(word): word for word, _ in reversed(counts.most_common())}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from fuaudit.arrays import Rows
 from fuaudit.data.requests import Request
 from fuaudit.errors import reading
 from fuaudit.federated.run import AFTER, PRIVATE
@@ -25,9 +26,8 @@ class Entry(BaseModel):
     kind: list[int]
     file: str = AFTER
     """Where the after model was written, from the run's folder."""
-    earlier: dict[str, list[int]] = {}
-    """The after models that it followed on from, by hash, with the rows that each had lost."""
-    follows_rebuild: bool = False
+    earlier: list[str] = []
+    """The methods of the requests that it followed on from. `rows` has theirs too."""
 
     @property
     def request(self) -> Request:
@@ -50,13 +50,21 @@ class Ledger:
                 entries[path.stem] = Entry.model_validate_json(path.read_bytes())
         return dict(sorted(entries.items(), key=lambda item: item[1].number))
 
+    def gone_from(self, model: str) -> Rows:
+        """The rows that the run had removed from the model with this hash, if it made that one."""
+        entry = self.entries().get(model)
+        return np.array(entry.rows if entry else [], np.int64)
+
     def latest(self) -> Entry | None:
         return next(reversed(self.entries().values()), None)
 
     def record(
         self, after: str, request: Request, method: str, settings: dict[str, Any], **lineage: Any
     ) -> None:
-        latest = self.latest()
+        latest, same = self.latest(), self.entries().get(after)
+        if same and same.rows != request.rows.tolist():
+            # One model now answers two requests, so an audit of it must cover both.
+            request = request.after(same.request)
         entry = Entry(
             number=latest.number + 1 if latest else 1,
             method=method,

@@ -79,6 +79,17 @@ def text(shape: Shape, classes: int, widths: Sequence[int]) -> nn.Module:
     return TextClassifier(VOCABULARY, widths[0], classes)
 
 
+def flat_text(vocabulary: int, width: int, words: int, hidden: int, classes: int) -> nn.Module:
+    layers: OrderedDict[str, nn.Module] = OrderedDict(embedding=nn.Embedding(vocabulary, width))
+    nn.init.normal_(layers["embedding"].get_parameter("weight"), std=0.1)
+    layers.update(mlp((words, width), classes, [hidden]).named_children())
+    return nn.Sequential(layers)
+
+
+def text_mlp(shape: Shape, classes: int, widths: Sequence[int]) -> nn.Module:
+    return flat_text(VOCABULARY, (*widths, 16)[1], shape[0], widths[0], classes)
+
+
 def _from_torchvision(name: str, shape: Shape, classes: int, widths: Sequence[int]) -> nn.Module:
     _need_images(name, shape, 1)
     if shape[0] not in (1, 3):
@@ -124,6 +135,13 @@ MODELS = {
     ),
     "text": Builtin(
         "Mean word embedding, for a text column; text:32 sets its width", text, (32,), "adam", 0.02
+    ),
+    "text-mlp": Builtin(
+        "Each word's embedding, then a hidden layer; text-mlp:128,16 sets their widths",
+        text_mlp,
+        (128, 16),
+        "adam",
+        0.003,
     ),
 }
 

@@ -14,7 +14,7 @@ from torch import nn
 
 from fuaudit.errors import InputError, pick, some
 from fuaudit.models.architecture import Architecture
-from fuaudit.models.builtin import Activation, TextClassifier, convolutional
+from fuaudit.models.builtin import Activation, TextClassifier, convolutional, flat_text
 from fuaudit.models.checkpoints import Checkpoint
 from fuaudit.models.loading import COUNTER
 from fuaudit.models.naming import natural
@@ -94,6 +94,14 @@ def _listed_layers(checkpoint: Checkpoint) -> list[_Layer]:
 
 def _text(checkpoint: Checkpoint) -> list[Architecture]:
     tensors = checkpoint.tensors
+    if set(tensors) == {"embedding.weight", "fc1.weight", "fc1.bias", "fc2.weight", "fc2.bias"}:
+        (vocabulary, width), (hidden, fed) = (
+            tensors[f"{k}.weight"].shape for k in ("embedding", "fc1")
+        )
+        build = partial(
+            flat_text, vocabulary, width, fed // width, hidden, len(tensors["fc2.bias"])
+        )
+        return [Architecture(f"text-mlp:{hidden},{width}", build)] * (fed > width)
     if set(tensors) != {"embedding.weight", "fc.weight", "fc.bias"}:
         return []
     sizes = (*tensors["embedding.weight"].shape, len(tensors["fc.bias"]))

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Sequence
 from itertools import product
-from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -11,21 +10,12 @@ from matplotlib.ticker import FormatStrFormatter, NullFormatter
 from matplotlib.transforms import Bbox
 
 from fuaudit.audit.checks import CHECKS
-from fuaudit.errors import InputError
 from fuaudit.report.text import printable
 from fuaudit.studies.result import CompareResult, MethodResult
 
-SUFFIXES = (".png", ".svg", ".pdf")
 # A shape as well as a colour, so that the colour is never the only sign.
 MARKS = {"pass": ("o", "#1a7f37"), "inconclusive": ("s", "#9a6700"), "fail": ("X", "#c1121f")}
 NEUTRAL = "o", "#44546a"
-
-
-def check_picture_name(path: Path) -> None:
-    if path.suffix.lower() not in SUFFIXES:
-        raise InputError(
-            f"{path}: is no picture that fuaudit writes. End it in {' or '.join(SUFFIXES)}."
-        )
 
 
 def picture(figure: Figure, suffix: str) -> bytes:

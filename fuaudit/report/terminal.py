@@ -92,4 +92,6 @@ def _figures(name: str, check: Check) -> tuple[str, str, str]:
         limit = f"{round(floor, 6):g} to {ceiling:g}"
     if check.value is None:
         return "-", "-", limit
+    if name == "reconstructed":
+        return f"{check.value:g}", "-", limit
     return f"{check.value:z{form}}", f"{check.low:z{form}} to {check.high:z{form}}", limit

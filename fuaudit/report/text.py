@@ -1,8 +1,14 @@
 """Text for a terminal or a spreadsheet. File, column and class names stay text."""
 
+from pathlib import Path
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+from fuaudit.errors import InputError
+
+SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def printable(text: object) -> str:
@@ -23,3 +29,10 @@ def plain_table(first: str, *figures: str) -> Table:
     for heading in figures:
         own.add_column(heading, justify="right", no_wrap=True)
     return own
+
+
+def check_picture_name(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(
+            f"{path}: is no picture that fuaudit writes. End it in {' or '.join(SUFFIXES)}."
+        )

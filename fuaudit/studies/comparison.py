@@ -105,7 +105,12 @@ def audit_each(
     if not entrants:
         return
     methods: list[Unlearner] = [_Guarded(entrant=entrant) for entrant in entrants]
-    prepared = prepare(replace(arena.case, unlearners=methods, compares=True), options)
+    try:
+        prepared = prepare(replace(arena.case, unlearners=methods, compares=True), options)
+    except InputError as error:
+        for entrant in entrants:
+            entrant.failure = f"While preparing the audit: {error}"
+        return
     with progress.stage("Auditing each method", len(entrants)) as advance, progress.unheard():
         for at, entrant in enumerate(entrants):
             with entrant.guarded("auditing"):
@@ -121,6 +126,6 @@ def _pooled(checks: Sequence[Check]) -> Check:
     worst = max(checks, key=lambda check: check.verdict.severity)
     values: Any = np.array([[own.value, own.low, own.high] for own in checks], float)
     if np.isnan(values).any():
-        return worst
+        return max(checks, key=lambda check: (check.verdict.severity, check.value or 0))
     pooled = {"value": values[:, 0].mean(), "low": values[:, 1].min(), "high": values[:, 2].max()}
     return worst.model_copy(update={name: float(value) for name, value in pooled.items()})

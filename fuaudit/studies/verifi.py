@@ -16,7 +16,7 @@ from fuaudit.data.records import Records
 from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Task
 from fuaudit.errors import InputError, pick
-from fuaudit.federated.fedavg import Federation, fedavg
+from fuaudit.federated.fedavg import Federation, Scheme, fedavg
 from fuaudit.federated.history import Level, MemoryHistory
 from fuaudit.models.state import State
 from fuaudit.seeds import derive, generator
@@ -47,7 +47,12 @@ def verify(arena: Arena, method: Unlearner, marker: str, seed: int) -> VerifiRes
     engine, federation, forget = _with_markers(arena, taught)
     level: Level = method.history_level if len(arena.history) else "none"
     history = MemoryHistory(level, arena.history)
-    (marked,) = engine.run([fedavg(federation, case.before, history, case.federation.rounds + 1)])
+    # A scheme's groups train apart, which only training from the start can keep to.
+    if federation.scheme == Scheme():
+        marking = fedavg(federation, case.before, history, case.federation.rounds + 1)
+    else:
+        marking = federation.trained(engine, history := MemoryHistory("none"))
+    (marked,) = engine.run([marking])
 
     deletion = Deletion(engine, federation, forget, marked, history, seed)
     after = carry_out(method, deletion).after
@@ -117,7 +122,7 @@ def _with_markers(arena: Arena, markers: Records) -> tuple[Engine, Federation, R
         rounds=rounds + MARKING_ROUNDS,
         local_rule=unmarked_until_now,
     )
-    return case.engine.on(extended), federation, rows
+    return case.engine.on(extended), federation, np.concatenate([case.forget, rows[len(plain) :]])
 
 
 def _finding(

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from fuaudit import progress
+from fuaudit.arrays import Rows
 from fuaudit.audit.case import Case
 from fuaudit.federated.history import History
 from fuaudit.models.state import State
@@ -26,6 +27,9 @@ class Arena:
 
     case: Case
     history: History
+
+    def of_people(self, people: Rows | None) -> "Arena":
+        return replace(self, case=replace(self.case, people=people))
 
     def deletion(self, seed: int) -> Deletion:
         case = self.case

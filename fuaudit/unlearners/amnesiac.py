@@ -30,12 +30,15 @@ class Amnesiac(Uploaded):
     def edit(self, deletion: Deletion) -> Program[State]:
         is_forgotten = by_row(deletion.engine, np.concatenate([*deletion.forgotten.values()]), 1.0)
 
+        # A batch that also held an earlier request's record has been undone already.
+        is_forgotten[deletion.gone] = -torch.inf
+
         def watched(task: Task) -> tuple[Task, State]:
             total: State = {}
             previous: State = {}
 
             def log(parameters: State, rows: Tensor) -> None:
-                is_hit = bool(is_forgotten[rows].any())
+                is_hit = bool(is_forgotten[rows].sum() > 0)
                 for name, tensor in parameters.items():
                     if name not in total:
                         total[name] = torch.zeros_like(tensor)
@@ -47,3 +50,6 @@ class Amnesiac(Uploaded):
             return replace(task, projection=log), total
 
         return replay(deletion, watched, -1)
+
+    def can_follow(self, earlier: str) -> bool:
+        return earlier == self.name

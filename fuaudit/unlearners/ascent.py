@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fuaudit.engine.task import Program, Recipe, Task
 from fuaudit.models.state import State
+from fuaudit.schema import Rate
 from fuaudit.seeds import derive, generator
 from fuaudit.unlearners.base import Uploaded
 from fuaudit.unlearners.blocks import ascending, mean_loss
@@ -29,7 +30,7 @@ class Ascent(Uploaded):
     summary = "Climbs the loss on the records until it has risen enough, then heals if asked"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.RETAINED})
 
-    step: float = Field(default=0.003, gt=0)
+    step: Rate = 0.003
     loss_rise: float = Field(default=0.2, gt=0)
     most_steps: PositiveInt = 60
     heal_rounds: NonNegativeInt = 0

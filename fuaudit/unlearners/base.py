@@ -39,6 +39,10 @@ class Unlearner(Options):
         """Why it cannot serve this model, worded to follow its name."""
         return None
 
+    def can_follow(self, earlier: str) -> bool:
+        """Whether it can go on from a model that the method `earlier` made."""
+        return True
+
     def selects(self, data: Dataset) -> Mask | None:
         """The records to forget, for a method whose settings can name them."""
         return None

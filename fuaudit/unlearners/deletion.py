@@ -62,7 +62,7 @@ class Deletion:
     _before: State
     _history: History
     seed: int
-    _gone: Rows = field(default_factory=lambda: np.arange(0))
+    gone: Rows = field(default_factory=lambda: np.arange(0))
     """Rows that earlier requests removed from the before model."""
     tally: Tally = field(default_factory=Tally)
     _needs: frozenset[Need] = frozenset()
@@ -72,7 +72,7 @@ class Deletion:
             return replace(self, _needs=needs)
         # A model that is rebuilt has to shed the earlier requests' records as well.
         return replace(
-            self, _needs=needs, _forget=np.union1d(self._forget, self._gone), _gone=self._gone[:0]
+            self, _needs=needs, _forget=np.union1d(self._forget, self.gone), gone=self.gone[:0]
         )
 
     def _allow(self, *needs: Need) -> None:
@@ -100,7 +100,7 @@ class Deletion:
 
     @cached_property
     def _kept(self) -> Federation:
-        return self._federation.without(np.concatenate([self._forget, self._gone]))
+        return self._federation.without(np.concatenate([self._forget, self.gone]))
 
     @property
     def retained(self) -> Federation:
@@ -141,7 +141,10 @@ class Deletion:
         return replace(self._federation, clients=clients)
 
     def healing(self, rounds: int) -> Federation:
-        return replace(self.retained.continued(rounds), seed=derive(self.seed, "heal"))
+        """Every client joins, or a lone round could go unattended."""
+        return replace(
+            self.retained.continued(rounds), participation=1, seed=derive(self.seed, "heal")
+        )
 
     def heal(self, model: State, rounds: int) -> Program[State]:
         """Further rounds on the retained data."""

@@ -11,6 +11,7 @@ from fuaudit.data.requests import Scope
 from fuaudit.engine.task import Program, Task
 from fuaudit.federated.history import rounds_of
 from fuaudit.models.state import State, added, only
+from fuaudit.schema import Rate
 from fuaudit.seeds import derive
 from fuaudit.unlearners.base import Unlearner
 from fuaudit.unlearners.blocks import (
@@ -29,7 +30,7 @@ class Distill(Unlearner):
 
     temperature: PositiveFloat = 3
     distill_epochs: NonNegativeInt = 5
-    rate: PositiveFloat = 0.2
+    rate: Rate = 0.2
 
     def unlearn(self, deletion: Deletion) -> Program[State]:
         engine, model, rows = deletion.engine, deletion.before, deletion.server

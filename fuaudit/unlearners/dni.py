@@ -7,7 +7,7 @@ likeliest wrong one.
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.func import functional_call
 
@@ -16,6 +16,7 @@ from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Program, Task, at_once
 from fuaudit.federated.fedavg import Federation
 from fuaudit.models.state import State
+from fuaudit.schema import Rate
 from fuaudit.seeds import derive, generator
 from fuaudit.unlearners.base import Averaged
 from fuaudit.unlearners.blocks import (
@@ -36,7 +37,7 @@ class Dni(Averaged):
     noise_steps: PositiveInt = 40
     levels: PositiveInt = 5
     local_epochs: PositiveInt = 1
-    rate: PositiveFloat = 0.3
+    rate: Rate = 0.3
 
     def edit_by(self, deletion: Deletion, holder: int) -> Program[State]:
         engine, before, seed = (

@@ -26,5 +26,9 @@ class FedWiper(Unlearner):
         deletion.tally.bytes_sent += adapters.bytes_sent
         return at_once(model)
 
+    def can_follow(self, earlier: str) -> bool:
+        """Other methods' healing mixes every client into every shard."""
+        return earlier in (self.name, "retrain")
+
     def epochs(self, federation: Federation) -> float:
         return federation.epochs / 5

@@ -45,5 +45,5 @@ class Ofu(Eg):
 
     def obstacle(self, engine: Engine, federation: Federation) -> str | None:
         if not engine.records.source or not self._ontology(engine.records.source):
-            return "needs an ontology of this data, as --set ontology=FILE.ttl"
+            return "needs an ontology of this data, as its setting ontology=FILE.ttl"
         return super().obstacle(engine, federation)

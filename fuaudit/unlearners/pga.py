@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from fuaudit.engine.task import Program, Recipe, Task
 from fuaudit.models.state import State, added, only, squared_distance
+from fuaudit.schema import Rate
 from fuaudit.seeds import derive
 from fuaudit.unlearners.base import Averaged
 from fuaudit.unlearners.blocks import (
@@ -28,7 +29,7 @@ class Pga(Averaged):
     summary = "Ascends the records' loss within a ball around the other clients' model, then heals"
     needs = frozenset({Need.BEFORE, Need.UPDATES, Need.FORGOTTEN, Need.RETAINED})
 
-    lr: PositiveFloat = 0.01
+    lr: Rate = 0.01
     clip: PositiveFloat = 5
     most_epochs: PositiveInt = 20
     radius_share: NonNegativeFloat = 1 / 3
@@ -61,10 +62,11 @@ class Pga(Averaged):
         return model | stopped
 
     def _reference_and_own(self, deletion: Deletion, holder: int) -> tuple[State, State]:
-        """For a client that stays, or that missed the last round, both are the before model."""
+        """From the last round that it joined. If it stays, both are the before model."""
         before, history = deletion.before, deletion.history
-        last = history[len(history) - 1]
-        if holder in deletion.staying or holder not in last.clients or len(last.clients) < 2:
+        backwards = (history[number] for number in range(len(history) - 1, 0, -1))
+        last = next((own for own in backwards if holder in own.clients), None)
+        if holder in deletion.staying or not last or len(last.clients) < 2:
             return before, before
         mean = {name: torch.tensordot(last.weights.to(u), u, 1) for name, u in last.updates.items()}
         lead = only(

@@ -15,6 +15,7 @@ from fuaudit.engine.fisher import fisher
 from fuaudit.engine.task import Program, Recipe, Task
 from fuaudit.federated.fedavg import Federation, fedavg
 from fuaudit.models.state import State
+from fuaudit.schema import Rate
 from fuaudit.unlearners.base import Unlearner
 from fuaudit.unlearners.deletion import Deletion, Need
 
@@ -27,7 +28,7 @@ class RapidRetrain(Unlearner):
     actor = "all clients"
     needs = frozenset({Need.RETAINED})
 
-    lr: PositiveFloat = 0.001
+    lr: Rate = 0.001
     damping: PositiveFloat = 0.001
     round_share: float = Field(default=0.25, gt=0, le=1)
 

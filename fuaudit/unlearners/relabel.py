@@ -1,12 +1,13 @@
 """Relabelling (Graves et al. 2021): train on the records under random wrong labels."""
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from fuaudit.arrays import Rows
 from fuaudit.engine.task import Program, Task
 from fuaudit.models.state import State
+from fuaudit.schema import Rate
 from fuaudit.seeds import derive, generator
 from fuaudit.unlearners.base import Averaged
 from fuaudit.unlearners.blocks import (
@@ -26,7 +27,7 @@ class Relabel(Averaged):
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.LOCAL, Need.RETAINED})
 
     local_epochs: PositiveInt = 2
-    rate: PositiveFloat = 0.3
+    rate: Rate = 0.3
 
     def edit_by(self, deletion: Deletion, holder: int) -> Program[State]:
         engine, forget, kept = deletion.engine, deletion.forgotten[holder], deletion.local(holder)

@@ -7,6 +7,7 @@ from torch import Tensor
 from fuaudit.engine.fisher import fisher
 from fuaudit.engine.task import Program, Recipe, Task
 from fuaudit.models.state import State
+from fuaudit.schema import Rate
 from fuaudit.seeds import derive
 from fuaudit.unlearners.base import Averaged
 from fuaudit.unlearners.blocks import (
@@ -21,7 +22,7 @@ class SgaEwc(Averaged):
     summary = "Ascends the records' loss, with a Fisher-weighted penalty on drift"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.LOCAL, Need.RETAINED})
 
-    lr: PositiveFloat = 0.03
+    lr: Rate = 0.03
     penalty: NonNegativeFloat = 100
     most_epochs: PositiveInt = 5
     loss_rise: PositiveFloat = 0.1

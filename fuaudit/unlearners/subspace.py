@@ -11,6 +11,7 @@ from fuaudit.arrays import Rows
 from fuaudit.engine.gradients import as_matrix, factors, plain_layers
 from fuaudit.engine.task import Program, Recipe, Task
 from fuaudit.models.state import State
+from fuaudit.schema import Rate
 from fuaudit.seeds import derive, generator
 from fuaudit.unlearners.base import Averaged, Uploaded
 from fuaudit.unlearners.blocks import (
@@ -26,7 +27,7 @@ class Subspace(Averaged):
     actor = "server, all clients"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.RETAINED})
 
-    lr: PositiveFloat = 0.1
+    lr: Rate = 0.1
     most_epochs: PositiveInt = 5
     loss_rise: PositiveFloat = 3
     records_per_client: PositiveInt = 10

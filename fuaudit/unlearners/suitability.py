@@ -1,5 +1,6 @@
 """Whether a method can serve a request, and if not, why and which others can."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -25,8 +26,8 @@ class Situation:
     is_purged: bool = False
     scopes_so_far: set[Scope] | None = None
     """What it amounts to together with the earlier requests that it follows."""
-    is_rebuilt: bool = False
-    """Whether one of those replaced the model that the history led to."""
+    earlier: Sequence[str] = ()
+    """Their methods."""
 
     def obstacle(self, method: Unlearner) -> str | None:
         """Worded to follow the method's name."""
@@ -34,7 +35,7 @@ class Situation:
         if not method.scopes & (self.scopes if edits else self.scopes_so_far or self.scopes):
             return f"can only remove a whole {' or '.join(sorted(method.scopes))}"
         if method.scheme not in (None, scheme):
-            return f"needs a run that was trained with --scheme {method.scheme}"
+            return f"needs a model that fuaudit trained with --scheme {method.scheme}"
         if self.is_purged and (method.history_level != "none" or Need.CLUSTERS in method.needs):
             return "needs the history, which was purged"
         if method.history_level != "none":
@@ -42,8 +43,11 @@ class Situation:
                 return f"needs the history of plain FedAvg, not of {scheme}"
             if LEVELS.index(method.history_level) > LEVELS.index(self.history):
                 return f"needs a run that was trained with --history {method.history_level}"
-            if edits and self.is_rebuilt:
+            kinds = [UNLEARNERS[name] for name in self.earlier if name in UNLEARNERS]
+            if edits and any(Need.BEFORE not in kind.needs for kind in kinds):
                 return "edits by the history, which does not describe a model that was rebuilt"
+        if clash := next((name for name in self.earlier if not method.can_follow(name)), None):
+            return f"cannot follow on from {clash}"
         return method.obstacle(self.engine, self.federation)
 
     def require(self, method: Unlearner) -> None:

@@ -164,3 +164,22 @@ def test_a_run_of_the_first_release_still_opens(in_run):
     entry.write_text(json.dumps({key: json.loads(entry.read_text())[key] for key in kept}))
     made = fuaudit.unlearn("federaser", forget="client:1", continue_=True, out="two.safetensors")
     assert np.isfinite(made.accuracy["after"].test)
+
+
+def test_making_a_model_again_does_not_change_what_its_audit_covers(in_run):
+    second = fuaudit.unlearn("retrain", forget="client:1", continue_=True)
+    assert second.after.name == "after-2.safetensors"
+    assert fuaudit.unlearn("retrain", out="again.safetensors").sha256 == second.sha256
+    assert fuaudit.attack(second.before, second.after, **QUICK).records["forget"] == 400
+    with pytest.raises(fuaudit.InputError, match="starts from"):
+        fuaudit.unlearn(
+            "ascent", forget="client:2", continue_=True, out="again.safetensors", force=True
+        )
+
+
+def test_amnesiac_in_two_requests_undoes_no_step_twice(in_empty, digits):
+    options = {"settings": {"heal-rounds": 0}, "data": digits, **SMALL}
+    whole = fuaudit.unlearn("amnesiac", forget="client:1", out="whole.safetensors", **options)
+    fuaudit.unlearn("amnesiac", forget="client:1,random:0.02", **options)
+    second = fuaudit.unlearn("amnesiac", forget="client:1", continue_=True, **options)
+    assert_same(load_file(second.after), load_file(whole.after))

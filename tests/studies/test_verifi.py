@@ -25,3 +25,10 @@ def test_methods_that_replay_the_history_can_be_verified(in_run, cli):
 
 def test_the_markers_belong_to_one_client(in_run, refused):
     assert "one client" in refused("verifi --method retrain --forget class:3")
+
+
+def test_an_exact_scheme_is_marked_in_its_own_way(in_empty, digits):
+    result = fuaudit.verifi(
+        "fedwiper", marker="erroneous", data=digits, scheme="fedwiper:2", clients=4, rounds=5
+    )
+    assert result.unlearned[0].strength < 0.5

@@ -1,0 +1,118 @@
+"""Reading the model and the records that a reconstruction is about."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fuaudit.api.arguments import in_memory, settings_for, with_arguments
+from fuaudit.api.run_pair import gone_before, recorded_request
+from fuaudit.api.sources import read_named
+from fuaudit.arrays import Rows
+from fuaudit.data.partitions import Role
+from fuaudit.data.requests import is_request
+from fuaudit.engine.devices import resolve_device
+from fuaudit.errors import InputError
+from fuaudit.federated.ledger import Ledger
+from fuaudit.federated.run import BEFORE, holds_run, open_run, read_manifest
+from fuaudit.files import PathLike
+from fuaudit.intake.subject import Subject, subject_of
+from fuaudit.models.builtin import MODELS
+from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
+from fuaudit.models.loading import misfits, weights_for
+from fuaudit.models.state import State, on_device
+from fuaudit.settings import Settings
+
+
+@dataclass(frozen=True)
+class Probed:
+    subject: Subject
+    public: Rows
+    true: Rows
+    """The records behind a real update, if they are known. They serve only for scoring."""
+    after: Checkpoint | None
+    notes: list[str]
+
+    def as_saved(self, state: State) -> State:
+        """Under the names of the user's checkpoint."""
+        saved = {own: name for name, own in self.subject.architecture.saved_names.items()}
+        return {saved.get(name, name): tensor for name, tensor in state.items()}
+
+
+def read_probed(
+    checkpoint: Weights,
+    after: Weights | None,
+    arguments: Mapping[str, Any],
+    config: PathLike | None,
+    dir: PathLike | None,
+    seed: int,
+    device: str,
+) -> Probed:
+    is_path = isinstance(checkpoint, str | os.PathLike)
+    name = str(checkpoint) if is_path and str(checkpoint).partition(":")[0] in MODELS else None
+    folder = Path(dir or (Path(str(checkpoint)).parent if is_path else ""))
+    found = Settings() if name else settings_for(folder, config, arguments)
+    settings, held, place = (
+        with_arguments(found, arguments),
+        in_memory(arguments),
+        resolve_device(device),
+    )
+    key = settings.model.weights_key
+    old = name or read_checkpoint(checkpoint, key)
+    new = None if after is None else read_checkpoint(after, key, "after")
+    has_data, terms = arguments.get("data") is not None, settings.data.forget
+    of_run = isinstance(old, Checkpoint) and holds_run(folder) and _is_like_the_runs(old, folder)
+
+    if (
+        isinstance(old, Checkpoint)
+        and of_run
+        and not has_data
+        and "forget" not in held
+        and all(map(is_request, terms))
+    ):
+        run = open_run(folder, settings, place)
+        engine, encoding, true = run.engine, run.manifest.encoding, np.arange(0)
+        if terms or (new and new.sha256 in Ledger(folder).entries()):
+            request, *_ = recorded_request(run, terms, old, new or old)
+            true = np.setdiff1d(request.rows, gone_before(run, request, old))
+        state = on_device(weights_for(engine.architecture, old), place)
+        subject = Subject(
+            engine.architecture, state, encoding.classes, engine.records, {}, encoding
+        )
+        return Probed(subject, run.split.rows(Role.SHADOW), true, new, old.notes)
+
+    if len(terms) > 1 or any(map(is_request, terms)):
+        raise InputError("--forget: outside a run, give the true records as one file.")
+    sources = {
+        "shadow": held.get("data", settings.data.source if has_data else settings.data.shadow),
+        "forget": held.get("forget", next(iter(terms), None)),
+    }
+    if sources["shadow"] is None and sources["forget"] is not None:
+        raise InputError("--forget: needs --data too, as decoys that a claim must not resemble.")
+    parts = {
+        role: read_named(own, settings.data.label, "the data")
+        for role, own in sources.items()
+        if own is not None
+    }
+    # A run's settings describe the run's own model, and no other that lies beside it.
+    named = settings.model.name if of_run or not holds_run(folder) else arguments.get("model")
+    model = held.get("model", named) or (
+        checkpoint if isinstance(checkpoint, torch.nn.Module) else None
+    )
+    subject = subject_of(
+        old, model, parts, settings, read_manifest(folder).encoding if of_run else None, seed
+    )
+    records = replace(subject.records, x=subject.records.x.to(place), y=subject.records.y.to(place))
+    subject = replace(subject, state=on_device(subject.state, place), records=records)
+    notes = [f"The model is read as {subject.architecture.name}."] * (not name and not model)
+    rows = (subject.rows.get(role, np.arange(0)) for role in ("shadow", "forget"))
+    return Probed(subject, next(rows), next(rows), new, notes)
+
+
+def _is_like_the_runs(checkpoint: Checkpoint, folder: Path) -> bool:
+    own = folder / BEFORE
+    return not own.exists() or not misfits(read_checkpoint(own).tensors, checkpoint.tensors)

@@ -1,0 +1,278 @@
+"""`fuaudit reconstruct`."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from fuaudit.api.probed import Probed, read_probed
+from fuaudit.data.decoding import decode_table
+from fuaudit.data.readers import Source
+from fuaudit.data.records import Records
+from fuaudit.data.tensors import save_tensors
+from fuaudit.engine.task import Recipe
+from fuaudit.errors import InputError, pick, some
+from fuaudit.files import PathLike
+from fuaudit.models.checkpoints import Weights, read_checkpoint
+from fuaudit.models.loading import misfits, named_as, weights_for
+from fuaudit.models.specs import Model
+from fuaudit.models.state import on_device, only
+from fuaudit.reconstruction.detection import trap_signs
+from fuaudit.reconstruction.labels import infer_labels
+from fuaudit.reconstruction.layer import NotApplicable, loaded
+from fuaudit.reconstruction.prototypes import prototypes as class_prototypes
+from fuaudit.reconstruction.recovery import PROBES, Recovered, Target, recover
+from fuaudit.reconstruction.result import ReconstructResult, Threat
+from fuaudit.reconstruction.scoring import Score, score
+from fuaudit.reconstruction.simulation import Client, strongest_trap, trapped
+from fuaudit.reconstruction.traps import TRAPS
+from fuaudit.reconstruction.update import Update, between
+from fuaudit.schema import Options, Rate
+from fuaudit.seeds import generator
+
+USUAL_BATCH, FEWEST_SHADOW, MOST_SHADOW = 100, 20, 4000
+MOST_PROTOTYPES = 10
+
+
+class Asked(Options):
+    mode: Literal["passive", "trap"] | None = None
+    trap: str | None = None
+    probe: str = "best"
+    batch_size: PositiveInt | None = Field(default=None, le=20_000)
+    epochs: PositiveInt | None = Field(default=None, le=1000)
+    local_batch_size: PositiveInt | None = None
+    lr: Rate | None = None
+
+    @property
+    def recipe(self) -> Recipe | None:
+        if not (self.epochs or self.local_batch_size or self.lr):
+            return None
+        return Recipe(
+            lr=self.lr or 0.1, epochs=self.epochs or 1, batch_size=self.local_batch_size or 32
+        )
+
+
+def reconstruct(
+    checkpoint: Weights,
+    after: Weights | None = None,
+    *,
+    gradient: Weights | None = None,
+    data: Source | None = None,
+    forget: Source | Sequence[str] | None = None,
+    batch_size: int | None = None,
+    mode: str | None = None,
+    trap: str | None = None,
+    probe: str | None = None,
+    epochs: int | None = None,
+    local_batch_size: int | None = None,
+    lr: float | None = None,
+    save_trap: PathLike | None = None,
+    prototypes: bool = False,
+    model: Model | None = None,
+    config: PathLike | None = None,
+    dir: PathLike | None = None,
+    seed: int | None = None,
+    device: str = "auto",
+    force: bool = False,
+    **reading: Any,
+) -> ReconstructResult:
+    """Rebuild records from a pair, from a real `gradient`, or from a simulated client's update.
+
+    `checkpoint` may be a model's name, such as `mlp:1000`, for new weights. `reading` takes
+    `label`, `drop`, `classes`, `normalize`, `activation` and `weights_key`, as `attack` does.
+    """
+    given = {"mode": mode, "trap": trap, "probe": probe, "batch_size": batch_size, "epochs": epochs}
+    asked = Asked().under(given | {"local_batch_size": local_batch_size, "lr": lr})
+    simulates, seed = after is None and gradient is None, seed or 0
+    _check(asked, simulates, after is not None and gradient is not None, forget, save_trap, force)
+    probed = read_probed(
+        checkpoint,
+        after,
+        reading | {"data": data, "forget": forget, "model": model},
+        config,
+        dir,
+        seed,
+        device,
+    )
+    count, rng = asked.batch_size, generator(seed, "batch")
+    public, true = rng.permutation(probed.public), probed.true
+    if simulates:
+        count = count or USUAL_BATCH
+        true, public = _drawn(probed, public, count, asked)
+    x = probed.subject.records.x
+    target = Target(
+        probed.subject.architecture,
+        probed.subject.state,
+        x[public[:MOST_SHADOW]] if len(public) else _span(x),
+    )
+
+    threat: Threat = "checkpoints" if after is not None else "honest-update"
+    plants = asked.mode == "trap" or asked.trap is not None
+    if plants or trap_signs(target.state):
+        threat = "planted-trap"
+    known = {
+        "threat": threat,
+        "model": target.architecture.name,
+        "seed": seed,
+        "assumptions": probed.notes,
+    }
+    started = time.perf_counter()
+    try:
+        if plants:
+            known["trap"] = trap = asked.trap or strongest_trap(target, asked.recipe is not None)
+            target = trapped(target, trap, count or 1, asked.probe != "rows", seed)
+            if save_trap:
+                save_tensors(Path(save_trap), probed.as_saved(target.state))
+        if simulates:
+            update = Client(Records(x[true], probed.subject.records.y[true]), asked.recipe).update(
+                target, seed
+            )
+        else:
+            update = _supplied(probed, target, gradient, ascended=threat == "checkpoints")
+            count = count or len(true) or None
+        found = recover(target, update, count, seed, asked.probe)
+    except NotApplicable as reason:
+        summary = f"Not applicable. {reason} That does not mean that nothing leaks."
+        return ReconstructResult(applicable=False, summary=summary, **known)
+    known["seconds"] = time.perf_counter() - started
+    scored = score(found, x[true], x[public]) if len(true) else None
+    extras = _labels(probed, target, update, count, prototypes)
+    return ReconstructResult(
+        applicable=True, **known, **extras, **_figures(probed, found, scored, update)
+    )
+
+
+def _check(
+    asked: Asked,
+    simulates: bool,
+    has_both: bool,
+    forget: object,
+    save_trap: PathLike | None,
+    force: bool,
+) -> None:
+    pick(dict.fromkeys(PROBES), asked.probe, "probe")
+    pick(TRAPS, asked.trap or "bins", "trap")
+    simulating = sorted(
+        f"--{name.replace('_', '-')}" for name in asked.given().keys() - {"probe", "batch_size"}
+    )
+    if has_both:
+        raise InputError("Give a second checkpoint or --gradient, not both.")
+    if simulating and not simulates:
+        raise InputError(f"{some(simulating)}: only for a simulated client. Leave that out.")
+    if simulates and forget is not None:
+        raise InputError("--forget: is what a real update is scored against. Give that update too.")
+    if asked.mode == "passive" and asked.trap:
+        raise InputError("--trap: contradicts --mode passive. Leave out one.")
+    if save_trap:
+        path = Path(save_trap)
+        if asked.mode != "trap" and not asked.trap:
+            raise InputError("--save-trap: needs --mode trap.")
+        if (
+            path.suffix != ".safetensors"
+            or path.name == "before.safetensors"
+            or (path.exists() and not force)
+        ):
+            raise InputError(
+                f"{path}: name a new .safetensors file as --save-trap, or use --force."
+            )
+
+
+def _drawn(
+    probed: Probed, public: np.ndarray, count: int, asked: Asked
+) -> tuple[np.ndarray, np.ndarray]:
+    if not len(public):
+        raise InputError(
+            "Give --data to simulate a client, or a real update: --gradient FILE or a second "
+            "checkpoint."
+        )
+    needed = count + FEWEST_SHADOW * bool(asked.mode == "trap" or asked.trap)
+    if len(public) < needed:
+        raise InputError(
+            f"--data: has {len(public):,} records, and this needs {needed:,}: the batch, and for a "
+            f"trap {FEWEST_SHADOW} more to tune it on. Lower --batch-size."
+        )
+    return public[:count], public[count:]
+
+
+def _span(x: Tensor) -> Tensor:
+    """With no public records, the attacker knows only their shape and range."""
+    return torch.stack([torch.full_like(x[0], end.item()) for end in x.aminmax()])
+
+
+def _supplied(probed: Probed, target: Target, gradient: Weights | None, ascended: bool) -> Update:
+    architecture, device = target.architecture, target.shadow.device
+    if probed.after:
+        end = on_device(weights_for(architecture, probed.after), device)
+        return between(architecture, target.state, end, ascended)
+    assert gradient is not None
+    read = read_checkpoint(gradient, name="the gradient")
+    read.check_finite()
+    expected = only(architecture.template.state_dict(keep_vars=True), architecture.trained_names)
+    tensors = named_as(expected, read, architecture.saved_names)
+    if faults := misfits(expected, only(tensors, expected)):
+        raise InputError(
+            f"{read.name}: {some(faults, 3)}. Save each parameter's gradient under its name."
+        )
+    return Update(
+        on_device({name: t.float() for name, t in only(tensors, expected).items()}, device)
+    )
+
+
+def _labels(
+    probed: Probed, target: Target, update: Update, count: int | None, with_prototypes: bool
+) -> dict[str, Any]:
+    module, names = loaded(target.architecture, target.state), probed.subject.classes
+    labels = target.shadow.new_zeros(0).long()
+    with suppress(NotApplicable):
+        labels = infer_labels(module, update, target.shadow, count)
+    extras: dict[str, Any] = {"labels": Counter(names[label] for label in labels.tolist())}
+    if with_prototypes and target.shadow.is_floating_point() and len(labels):
+        classes = labels.bincount().argsort(descending=True)[
+            : min(len(labels.unique()), MOST_PROTOTYPES)
+        ]
+        made = class_prototypes(module, classes, target.shadow).cpu().numpy()
+        extras["prototypes"] = {
+            names[own]: x for own, x in zip(classes.tolist(), made, strict=True)
+        }
+    return extras
+
+
+def _figures(
+    probed: Probed, found: Recovered, scored: Score | None, update: Update
+) -> dict[str, Any]:
+    x = (found.x.float() if found.x.is_floating_point() else found.x).cpu().numpy()
+    figures: dict[str, Any] = {"probe": found.probe, "claimed": len(x), "x": x}
+    figures["summary"] = (
+        f"The probe claims {len(x):,} records. The true ones were not given, so none is confirmed."
+    )
+    if found.first:
+        figures["active"] = float(found.first.matrix_of(update.change).any(1).float().mean())
+    encoding, source = probed.subject.encoding, probed.subject.records.source
+    if encoding and encoding.columns and source:
+        figures["table"] = decode_table(x, encoding.columns, source)
+    if scored:
+        exact, close, total = int(scored.exact.sum()), int(scored.close.sum()), len(scored.truth)
+        more = f", and {close - exact:,} more recognisably" * (close > exact)
+        figures["summary"] = f"{exact:,} of {total:,} records were rebuilt exactly{more}."
+        if (blurred := int((scored.isolated & ~scored.close).sum())) > 0:
+            figures["summary"] += (
+                f" {blurred:,} more were singled out, but earlier layers blur them."
+            )
+        matched = (scored.claim >= 0).cpu().numpy()
+        figures["originals"] = np.full(x.shape, np.nan, np.float32)
+        figures["originals"][scored.claim.cpu().numpy()[matched]] = scored.truth.cpu().numpy()[
+            matched
+        ]
+        figures |= {"records": total, "recall": exact / total, "close": close / total}
+        figures["isolated"] = int(scored.isolated.sum()) / total
+        figures["precision"] = scored.real_claims / len(x) if len(x) else None
+    if not len(x):
+        figures["summary"] = "This probe rebuilt no record. A stronger one still might."
+    return figures

@@ -1,0 +1,1 @@
+"""Rebuilding records from an update. Only `scoring` ever sees the true ones."""

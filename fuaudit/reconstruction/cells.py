@@ -1,0 +1,70 @@
+"""The first layer's update as cells, each the sum of the few records that fall in it."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from fuaudit.reconstruction.layer import FirstLayer
+from fuaudit.reconstruction.update import Update
+
+SKETCH = 24
+SPARSE = 0.05
+
+
+def sketched(vectors: Tensor) -> Tensor:
+    """A few random sums of each row. Rows with the same sketch are the same."""
+    rng = torch.Generator().manual_seed(0)
+    return vectors @ torch.randn(vectors.shape[1], SKETCH, generator=rng).to(vectors)
+
+
+def distances(first: Tensor, second: Tensor) -> Tensor:
+    """Between rows, relative to the length of the first's."""
+    own = sketched(first)
+    return torch.cdist(own, sketched(second)).div(own.norm(dim=1, keepdim=True))
+
+
+def distinct(vectors: Tensor, tolerance: float) -> Tensor:
+    """Which rows repeat no earlier one."""
+    return ~(distances(vectors, vectors) < tolerance).tril(-1).any(1)
+
+
+class Cells:
+    """A unit's row is a cell. Where units share their weights, it is the row less the next one's,
+    which leaves the records between their two biases."""
+
+    def __init__(self, first: FirstLayer, update: Update) -> None:
+        self.first = first
+        weights, biases = first.matrix[:, :-1], first.matrix[:, -1]
+        groups = sketched(weights)[:, :2].float().unique(dim=0, return_inverse=True)[1]
+        order = biases.argsort(descending=True, stable=True)
+        order = order[groups[order].argsort(stable=True)]
+        self.next = torch.full_like(order, len(order))
+        follows = groups[order[1:]] == groups[order[:-1]]
+        self.next[order[:-1][follows]] = order[1:][follows]
+        self.are_bins = bool(follows.float().mean() > 0.5) if len(follows) else False
+
+        rows = first.matrix_of(update.change)
+        self.sums = self.of(rows.T).T.contiguous()
+        self.noise = update.rounding([f"{first.name}.weight", f"{first.name}.bias"])
+
+    @cached_property
+    def are_sparse(self) -> bool:
+        """Whether a typical record falls in few of them, as under a trap."""
+        readings = self.readings(self.sums, self.sums.any(1))[1]
+        return bool(self.holding(self.first.outputs(readings[:, :-1])).float().mean() < SPARSE)
+
+    def of(self, by_unit: Tensor) -> Tensor:
+        """From `[records, units]` to `[records, cells]`."""
+        return by_unit - nn.functional.pad(by_unit, (0, 1))[:, self.next]
+
+    def holding(self, outputs: Tensor) -> Tensor:
+        return self.of((outputs > 0).to(outputs)) > 0
+
+    def readings(self, sums: Tensor, among: Tensor) -> tuple[Tensor, Tensor]:
+        """The cells of `among` that are not empty, and the record that each would be if it held
+        just one, with a 1 appended. The clearest come first."""
+        sizes = sums[:, -1].abs()
+        cells = (among & (sizes > 30 * self.noise)).nonzero()[:, 0]
+        cells = cells[sizes[cells].argsort(descending=True)]
+        return cells, sums[cells] / sums[cells, -1:]

@@ -1,0 +1,124 @@
+"""A model, cut at its first dense layer.
+
+That layer's gradient is a sum, over the records, of their errors times their inputs. A ReLU
+behind it zeroes most errors, which is what lets the records be told apart again.
+"""
+
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from fuaudit.engine.gradients import as_matrix
+from fuaudit.models.architecture import Architecture, has_batch_norm
+from fuaudit.models.state import State
+
+
+class NotApplicable(Exception):
+    """The model's shape rules a probe out. That says nothing about what it leaks."""
+
+
+def loaded(architecture: Architecture, state: State) -> nn.Module:
+    module = architecture.seeded(0).to(next(iter(state.values())).device).eval()
+    module.load_state_dict(state)
+    return module
+
+
+def layers_in_order(module: nn.Module, sample: Tensor) -> dict[str, nn.Module]:
+    """Those that have weights, as a record passes them."""
+    passed: dict[str, nn.Module] = {}
+    with ExitStack() as hooks, torch.no_grad():
+        for name, layer in module.named_modules():
+            if list(layer.parameters(recurse=False)) or has_batch_norm(layer) > any(
+                layer.children()
+            ):
+                note = partial(lambda name, own, _: passed.update({name: own}), name)
+                hooks.enter_context(layer.register_forward_pre_hook(note))
+        module(sample)
+    return passed
+
+
+class _Reached(Exception):
+    pass
+
+
+class FirstLayer:
+    """In float64. `sample` is any one record of the right shape."""
+
+    def __init__(self, architecture: Architecture, state: State, sample: Tensor) -> None:
+        self.module = loaded(architecture, state).double().requires_grad_(False)
+        self.sample = self._typed(sample[:1])
+        order = layers_in_order(self.module, self.sample)
+        dense = [name for name, layer in order.items() if isinstance(layer, nn.Linear)]
+        if len(dense) < 2:
+            raise NotApplicable("The model has no hidden dense layer.")
+        self.name, self.last, at = dense[0], dense[-1], list(order).index(dense[0])
+        self.earlier, self.following = dict([*order.items()][:at]), list(order)[at + 1]
+        self.layer = order[self.name]
+        if self.layer.bias is None or self.following not in dense:
+            raise NotApplicable("Its first dense layer has no bias, or is followed by a norm.")
+        self.matrix = self.matrix_of(state)
+        self._check_cut()
+
+    def _typed(self, x: Tensor) -> Tensor:
+        return x.double() if x.is_floating_point() else x
+
+    def matrix_of(self, tensors: State) -> Tensor:
+        """This layer's part of weights or of an update, with the bias as the last column."""
+        return as_matrix(tensors, self.name).double()
+
+    def features(self, x: Tensor) -> Tensor:
+        """What the layer is fed."""
+
+        def stop(_: nn.Module, inputs: tuple[Tensor]) -> None:
+            raise _Reached(inputs[0])
+
+        try:
+            with self.layer.register_forward_pre_hook(stop):
+                self.module(self._typed(x))
+        except _Reached as reached:
+            fed: Tensor = reached.args[0]
+            return fed
+        raise NotApplicable("Its first dense layer is not always used.")
+
+    def outputs(self, features: Tensor) -> Tensor:
+        return torch.addmm(self.matrix[:, -1], features, self.matrix[:, :-1].T)
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """The rest of the model, from the layer's outputs."""
+        with self.layer.register_forward_hook(lambda *_: outputs.clone()):
+            logits: Tensor = self.module(self.sample)
+        return logits.to(outputs)
+
+    @torch.enable_grad()
+    def errors(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Each record's gradient of its own loss, at the layer's outputs."""
+        outputs = outputs.detach().requires_grad_()
+        loss = nn.functional.cross_entropy(self.logits(outputs), labels, reduction="sum")
+        return torch.autograd.grad(loss, outputs)[0]
+
+    def errors_by_label(self, outputs: Tensor, units: Tensor) -> Tensor:
+        """Each record's error at one unit, under every label, as `[records, classes]`."""
+        nudge = nn.functional.one_hot(units, outputs.shape[1]).to(outputs)
+        logits, slopes = torch.autograd.functional.jvp(self.logits, outputs, nudge)
+        errors: Tensor = (logits.softmax(1) * slopes).sum(1, keepdim=True) - slopes
+        return errors
+
+    def _check_cut(self) -> None:
+        fed = self.features(self.sample)
+        if fed.ndim != 2:
+            raise NotApplicable("Its first dense layer reads many places of one record.")
+        outputs = torch.cat([self.outputs(fed), -self.outputs(fed)])
+        try:
+            logits = self.logits(outputs)
+            is_whole = len(logits) == 2 and torch.allclose(
+                logits[:1], self.module(self.sample).double(), atol=1e-4
+            )
+        except RuntimeError:
+            is_whole = False
+        if not is_whole:
+            raise NotApplicable("Records also pass around its first dense layer.")
+        self.classes = logits.shape[1]
+        if not torch.equal(self.logits(outputs.clamp_min(0)), logits):
+            raise NotApplicable("Its first dense layer is not followed by a ReLU.")
