@@ -1,9 +1,8 @@
 """`fuaudit reconstruct`."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +12,6 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from fuaudit.api.probed import Probed, read_probed
-from fuaudit.data.decoding import decode_table
 from fuaudit.data.readers import Source
 from fuaudit.data.records import Records
 from fuaudit.data.tensors import save_tensors
@@ -24,13 +22,12 @@ from fuaudit.models.checkpoints import Weights, read_checkpoint
 from fuaudit.models.loading import misfits, named_as, weights_for
 from fuaudit.models.specs import Model
 from fuaudit.models.state import on_device, only
+from fuaudit.reconstruction.description import describe_labels, describe_records
 from fuaudit.reconstruction.detection import trap_signs
-from fuaudit.reconstruction.labels import infer_labels
-from fuaudit.reconstruction.layer import NotApplicable, loaded
-from fuaudit.reconstruction.prototypes import prototypes as class_prototypes
-from fuaudit.reconstruction.recovery import PROBES, Recovered, Target, recover
+from fuaudit.reconstruction.layer import NotApplicable
+from fuaudit.reconstruction.recovery import PROBES, Target, recover
 from fuaudit.reconstruction.result import ReconstructResult, Threat
-from fuaudit.reconstruction.scoring import Score, score
+from fuaudit.reconstruction.scoring import score
 from fuaudit.reconstruction.simulation import Client, strongest_trap, trapped
 from fuaudit.reconstruction.traps import TRAPS
 from fuaudit.reconstruction.update import Update, between
@@ -38,7 +35,6 @@ from fuaudit.schema import Options, Rate
 from fuaudit.seeds import generator
 
 USUAL_BATCH, FEWEST_SHADOW, MOST_SHADOW = 100, 20, 4000
-MOST_PROTOTYPES = 10
 
 
 class Asked(Options):
@@ -127,7 +123,7 @@ def reconstruct(
     try:
         if plants:
             known["trap"] = trap = asked.trap or strongest_trap(target, asked.recipe is not None)
-            target = trapped(target, trap, count or 1, asked.probe != "rows", seed)
+            target = trapped(target, trap, count or 1, asked.recipe, asked.probe != "rows", seed)
             if save_trap:
                 save_tensors(Path(save_trap), probed.as_saved(target.state))
         if simulates:
@@ -141,11 +137,18 @@ def reconstruct(
     except NotApplicable as reason:
         summary = f"Not applicable. {reason} That does not mean that nothing leaks."
         return ReconstructResult(applicable=False, summary=summary, **known)
+    if not found.is_convincing and asked.probe == "best":
+        found = replace(found, x=found.x[:0])
     known["seconds"] = time.perf_counter() - started
     scored = score(found, x[true], x[public]) if len(true) else None
-    extras = _labels(probed, target, update, count, prototypes)
+    extras = describe_labels(probed.subject.classes, target, update, count, prototypes)
     return ReconstructResult(
-        applicable=True, **known, **extras, **_figures(probed, found, scored, update)
+        applicable=True,
+        **known,
+        **extras,
+        **describe_records(
+            found, scored, update, probed.subject.encoding, probed.subject.records.source
+        ),
     )
 
 
@@ -223,56 +226,3 @@ def _supplied(probed: Probed, target: Target, gradient: Weights | None, ascended
     return Update(
         on_device({name: t.float() for name, t in only(tensors, expected).items()}, device)
     )
-
-
-def _labels(
-    probed: Probed, target: Target, update: Update, count: int | None, with_prototypes: bool
-) -> dict[str, Any]:
-    module, names = loaded(target.architecture, target.state), probed.subject.classes
-    labels = target.shadow.new_zeros(0).long()
-    with suppress(NotApplicable):
-        labels = infer_labels(module, update, target.shadow, count)
-    extras: dict[str, Any] = {"labels": Counter(names[label] for label in labels.tolist())}
-    if with_prototypes and target.shadow.is_floating_point() and len(labels):
-        classes = labels.bincount().argsort(descending=True)[
-            : min(len(labels.unique()), MOST_PROTOTYPES)
-        ]
-        made = class_prototypes(module, classes, target.shadow).cpu().numpy()
-        extras["prototypes"] = {
-            names[own]: x for own, x in zip(classes.tolist(), made, strict=True)
-        }
-    return extras
-
-
-def _figures(
-    probed: Probed, found: Recovered, scored: Score | None, update: Update
-) -> dict[str, Any]:
-    x = (found.x.float() if found.x.is_floating_point() else found.x).cpu().numpy()
-    figures: dict[str, Any] = {"probe": found.probe, "claimed": len(x), "x": x}
-    figures["summary"] = (
-        f"The probe claims {len(x):,} records. The true ones were not given, so none is confirmed."
-    )
-    if found.first:
-        figures["active"] = float(found.first.matrix_of(update.change).any(1).float().mean())
-    encoding, source = probed.subject.encoding, probed.subject.records.source
-    if encoding and encoding.columns and source:
-        figures["table"] = decode_table(x, encoding.columns, source)
-    if scored:
-        exact, close, total = int(scored.exact.sum()), int(scored.close.sum()), len(scored.truth)
-        more = f", and {close - exact:,} more recognisably" * (close > exact)
-        figures["summary"] = f"{exact:,} of {total:,} records were rebuilt exactly{more}."
-        if (blurred := int((scored.isolated & ~scored.close).sum())) > 0:
-            figures["summary"] += (
-                f" {blurred:,} more were singled out, but earlier layers blur them."
-            )
-        matched = (scored.claim >= 0).cpu().numpy()
-        figures["originals"] = np.full(x.shape, np.nan, np.float32)
-        figures["originals"][scored.claim.cpu().numpy()[matched]] = scored.truth.cpu().numpy()[
-            matched
-        ]
-        figures |= {"records": total, "recall": exact / total, "close": close / total}
-        figures["isolated"] = int(scored.isolated.sum()) / total
-        figures["precision"] = scored.real_claims / len(x) if len(x) else None
-    if not len(x):
-        figures["summary"] = "This probe rebuilt no record. A stronger one still might."
-    return figures

@@ -41,7 +41,7 @@ def reconstruct(
     ] = None,
     trap: Annotated[
         str | None,
-        o.option("--trap", "NAME", "bins, quantile, tilted or mirrored. Default: the strongest."),
+        o.option("--trap", "NAME", "bins, quantile or mirrored. Default: the strongest."),
     ] = None,
     probe: Annotated[
         str | None,

@@ -1,7 +1,5 @@
 """The first layer's update as cells, each the sum of the few records that fall in it."""
 
-from functools import cached_property
-
 import torch
 from torch import Tensor, nn
 
@@ -9,7 +7,6 @@ from fuaudit.reconstruction.layer import FirstLayer
 from fuaudit.reconstruction.update import Update
 
 SKETCH = 24
-SPARSE = 0.05
 
 
 def sketched(vectors: Tensor) -> Tensor:
@@ -46,13 +43,7 @@ class Cells:
 
         rows = first.matrix_of(update.change)
         self.sums = self.of(rows.T).T.contiguous()
-        self.noise = update.rounding([f"{first.name}.weight", f"{first.name}.bias"])
-
-    @cached_property
-    def are_sparse(self) -> bool:
-        """Whether a typical record falls in few of them, as under a trap."""
-        readings = self.readings(self.sums, self.sums.any(1))[1]
-        return bool(self.holding(self.first.outputs(readings[:, :-1])).float().mean() < SPARSE)
+        self.noise = update.rounding(first.names)
 
     def of(self, by_unit: Tensor) -> Tensor:
         """From `[records, units]` to `[records, cells]`."""

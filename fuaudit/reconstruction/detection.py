@@ -32,8 +32,6 @@ def trap_signs(tensors: State) -> list[str]:
             signs.append(f"{name}: each row's positive weights are its negative ones, scaled.")
         elif bias.shape == tensor.shape[:1] and _is_shut(weight, bias[:MOST_ROWS].double()):
             signs.append(f"{name}: its weights are untrained, yet its biases keep most units off.")
-        elif bias.shape == tensor.shape[:1] and not bias.any() and _is_tilted(weight):
-            signs.append(f"{name}: its biases are untrained, yet its rows all lean one way.")
     return signs
 
 
@@ -55,12 +53,6 @@ def _is_mirrored(weight: Tensor) -> bool:
     scale = positive.sum() / negative.sum()
     error = (positive - scale * negative).abs().sum(1) / positive.abs().sum(1)
     return bool((error < 3e-3).float().mean() > 0.5) and len(weight.abs().unique()) > half
-
-
-def _is_tilted(weight: Tensor) -> bool:
-    """The mean of random rows is about as short as chance makes it."""
-    chance = weight.var(0).sum() / len(weight)
-    return bool(weight.mean(0).square().sum() > chance * (1.5 + 10 / weight.shape[1] ** 0.5))
 
 
 def _is_shut(weight: Tensor, bias: Tensor) -> bool:

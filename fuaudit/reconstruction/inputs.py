@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from fuaudit.reconstruction.layer import FirstLayer
 
-SMOOTHING, ITERATIONS = 0.02, 60
+SMOOTHING, STEPS = 0.3, 200
 
 
 def variation(images: Tensor) -> Tensor:
@@ -15,7 +15,7 @@ def variation(images: Tensor) -> Tensor:
     )
 
 
-def as_inputs(first: FirstLayer, features: Tensor) -> Tensor:
+def as_inputs(first: FirstLayer, features: Tensor, shadow: Tensor) -> Tensor:
     shape = (len(features), *first.sample.shape[1:])
     if not len(features):
         return first.sample[:0]
@@ -26,26 +26,25 @@ def as_inputs(first: FirstLayer, features: Tensor) -> Tensor:
     probe = torch.linspace(-1, 1, first.sample.numel()).to(features).view(first.sample.shape)
     if first.features(probe).equal(probe.flatten(1)):
         return features.view(shape)
-    return _inverted(first, features, shape)
+    return _inverted(first, features, shadow)
 
 
 @torch.enable_grad()
-def _inverted(first: FirstLayer, features: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Smoothness first fills in what pooling lost, and is then dropped so that the fit is exact."""
-    x = features.new_full(shape, 0.3).requires_grad_()
-    for smoothing in (SMOOTHING, 0):
-        optimizer = torch.optim.LBFGS(
-            [x], max_iter=ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
+def _inverted(first: FirstLayer, features: Tensor, shadow: Tensor) -> Tensor:
+    """Smoothness fills in what pooling lost, and fades so that the fit can become exact."""
+    low, high = (float(own) for own in shadow.aminmax())
+    x = shadow.mean(0).to(features).expand(len(features), *shadow.shape[1:]).clone()
+    with torch.no_grad():
+        scale = (first.features(x) - features).square().mean(1, keepdim=True) + 1e-30
+    optimizer = torch.optim.Adam([x.requires_grad_()], betas=(0.8, 0.9))
+    for step in range(STEPS):
+        left = 1 - step / STEPS
+        optimizer.param_groups[0]["lr"] = 0.1 * (high - low) * min(1, 1e-4 ** (1 - 1.6 * left))
+        misfit = ((first.features(x) - features).square() / scale).mean()
+        (x.grad,) = torch.autograd.grad(
+            misfit + SMOOTHING * left**8 * variation(x) / (high - low), x
         )
-
-        def loss(smoothing: float = smoothing) -> Tensor:
-            x.grad = None
-            total = (first.features(x) - features).square().sum()
-            total = total + smoothing * sum(
-                x.diff(dim=d).square().sum() for d in (2, 3) if x.ndim == 4
-            )
-            total.backward()
-            return total
-
-        optimizer.step(loss)
+        x.grad *= x.numel()
+        optimizer.step()
+        x.data.clamp_(low, high)
     return x.detach()

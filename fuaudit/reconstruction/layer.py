@@ -25,6 +25,14 @@ def loaded(architecture: Architecture, state: State) -> nn.Module:
     return module
 
 
+def has_plain_errors(module: nn.Module) -> bool:
+    """Whether a record's gradient depends on nothing but itself and the weights."""
+    has_dropout = any(
+        isinstance(m, nn.modules.dropout._DropoutNd) and m.p for m in module.modules()
+    )
+    return not has_dropout and not has_batch_norm(module)
+
+
 def layers_in_order(module: nn.Module, sample: Tensor) -> dict[str, nn.Module]:
     """Those that have weights, as a record passes them."""
     passed: dict[str, nn.Module] = {}
@@ -55,10 +63,12 @@ class FirstLayer:
             raise NotApplicable("The model has no hidden dense layer.")
         self.name, self.last, at = dense[0], dense[-1], list(order).index(dense[0])
         self.earlier, self.following = dict([*order.items()][:at]), list(order)[at + 1]
+        self.names = [f"{self.name}.weight", f"{self.name}.bias"]
         self.layer = order[self.name]
         if self.layer.bias is None or self.following not in dense:
             raise NotApplicable("Its first dense layer has no bias, or is followed by a norm.")
         self.matrix = self.matrix_of(state)
+        self.has_plain_errors = has_plain_errors(self.module)
         self._check_cut()
 
     def _typed(self, x: Tensor) -> Tensor:

@@ -10,8 +10,9 @@ from fuaudit import progress
 from fuaudit.reconstruction.inputs import variation
 from fuaudit.reconstruction.update import Update
 
-CONVINCING = 0.95
-"""The cosine above which the made-up records are claimed."""
+CONVINCING = 0.02
+"""Records are claimed if they leave this share of the mismatch. A high cosine alone shows little,
+since any records of the right labels have one."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ MATCHERS = {
 def match(
     matcher: Matcher, module: nn.Module, update: Update, labels: Tensor, shadow: Tensor, seed: int
 ) -> tuple[Tensor, float]:
-    """The records, and the cosine of their gradient with the update. `shadow` gives the range."""
+    """The records, and the share of the first mismatch that is left. `shadow` gives the range."""
     named = {k: p for k, p in module.named_parameters() if p.requires_grad and k in update.change}
     target = torch.cat([update.change[name].float().flatten() for name in named])
     low, high = (float(own) for own in shadow.aminmax())
@@ -61,12 +62,13 @@ def match(
         (x.grad,) = torch.autograd.grad(total, x)
         return total
 
+    first = 1 - float(cosine().detach())
     if matcher.by_cosine:
         optimizer = torch.optim.AdamW([x], matcher.rate * (high - low), weight_decay=matcher.decay)
         drops = [matcher.steps * eighths // 8 for eighths in (3, 5, 7)]
         schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, drops, 0.1)
         for _ in range(matcher.steps):
-            loss = matcher.smoothing * variation(x) / (high - low) - cosine()
+            loss = matcher.smoothing * variation(x) / (high - low) - cosine() / max(first, 1e-9)
             x.grad = torch.autograd.grad(loss, x)[0].sign()
             optimizer.step()
             schedule.step()
@@ -76,4 +78,4 @@ def match(
         torch.optim.LBFGS(
             [x], max_iter=matcher.steps, line_search_fn="strong_wolfe", tolerance_change=1e-12
         ).step(distance)
-    return x.detach(), float(cosine().detach())
+    return x.detach(), (1 - float(cosine().detach())) / max(first, 1e-9)

@@ -53,7 +53,7 @@ def peel(cells: Cells, scale: float | None = None) -> tuple[Tensor, bool]:
         outputs = first.outputs(readings[:, :-1])
         ratios = before[where, None] / first.errors_by_label(outputs, where)
         ratios[~cells.holding(outputs).gather(1, where[:, None])[:, 0]] = torch.inf
-        scale = scale or _commonest(ratios)
+        scale = scale or commonest(ratios, TOLERANCE / 10)
         if not scale:
             break
         misfits, labels = (ratios / scale - 1).abs().nan_to_num(1).min(1)
@@ -88,12 +88,12 @@ def _negated(found: _Peeled, readings: Tensor, where: Tensor, left: Tensor) -> T
     return (cancels & (distances(found.records, readings) < SAME)).any(1)
 
 
-def _commonest(ratios: Tensor) -> float | None:
+def commonest(ratios: Tensor, window: float) -> float | None:
     """The single records' ratios all equal the update's scale, and the mixtures' scatter."""
     ordered = ratios[ratios.isfinite() & (ratios > 0)].log().sort()[0]
     if not len(ordered):
         return None
-    ends = torch.searchsorted(ordered, ordered + TOLERANCE / 10)
+    ends = torch.searchsorted(ordered, ordered + window)
     votes, start = (ends - torch.arange(len(ends), device=ends.device)).max(0)
     return float(ordered[start + votes // 2].exp()) if votes >= FEWEST_VOTES else None
 

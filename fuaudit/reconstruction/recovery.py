@@ -7,8 +7,9 @@ from torch import Tensor
 
 from fuaudit import progress
 from fuaudit.models.architecture import Architecture
-from fuaudit.models.state import State, relative_distance
+from fuaudit.models.state import State, only, relative_distance
 from fuaudit.reconstruction.cells import Cells, distinct
+from fuaudit.reconstruction.detection import trap_signs
 from fuaudit.reconstruction.inputs import as_inputs
 from fuaudit.reconstruction.labels import infer_labels
 from fuaudit.reconstruction.layer import FirstLayer, NotApplicable, loaded
@@ -40,6 +41,8 @@ class Recovered:
     first: FirstLayer | None = None
     features: Tensor | None = None
     """The same records, as `first` was fed them."""
+    is_convincing: bool = True
+    """False for guesses that do not explain the update."""
 
 
 def recover(
@@ -81,7 +84,7 @@ def _from_first_layer(
     target: Target, update: Update, count: int | None, seed: int, probe: str
 ) -> Recovered:
     first = FirstLayer(target.architecture, target.state, target.shadow)
-    if f"{first.name}.weight" not in update.change or first.matrix.numel() > MOST_VALUES:
+    if first.names[0] not in update.change or first.matrix.numel() > MOST_VALUES:
         raise NotApplicable("Its first dense layer is not in the update, or is too large to probe.")
     if not target.shadow.is_floating_point() and first.matrix.shape[1] - 1 != target.shadow[
         0
@@ -94,17 +97,19 @@ def _from_first_layer(
         rows = cells.sums[cells.sums[:, -1] != 0]
         features = rows[:, :-1] / rows[:, -1:]
     else:
-        probe, features = _best(cells, update, count, seed)
-    return Recovered(probe, as_inputs(first, features), first, features)
+        probe, features = _best(
+            cells, update, count, bool(trap_signs(only(target.state, first.names))), seed
+        )
+    return Recovered(probe, as_inputs(first, features, target.shadow), first, features)
 
 
-def _best(cells: Cells, update: Update, count: int | None, seed: int) -> tuple[str, Tensor]:
+def _best(
+    cells: Cells, update: Update, count: int | None, is_trap: bool, seed: int
+) -> tuple[str, Tensor]:
     peeled, is_whole = peel(cells, 1 / count if count and not update.end else None)
     if is_whole or cells.are_bins:
         return "peeling", peeled
-    separated, is_whole = (
-        (peeled[:0], False) if cells.are_sparse else separate(cells.first, update, seed)
-    )
+    separated, is_whole = (peeled[:0], False) if is_trap else separate(cells.first, update, seed)
     if is_whole and len(separated):
         return "separation", separated
     # With the errors known, witnesses would only add mixtures that happen to agree.
@@ -126,5 +131,5 @@ def _matched(target: Target, update: Update, count: int | None, seed: int, name:
     if not len(labels) or len(labels) > MOST_MATCHED or is_far:
         return Recovered(name, target.shadow[:0])
     with progress.stage("Matching the gradient", MATCHERS[name].steps):
-        x, cosine = match(MATCHERS[name], module, update, labels, target.shadow, seed)
-    return Recovered(name, x if cosine >= CONVINCING else x[:0])
+        x, left = match(MATCHERS[name], module, update, labels, target.shadow, seed)
+    return Recovered(name, x, is_convincing=left <= CONVINCING)

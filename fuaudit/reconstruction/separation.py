@@ -18,13 +18,15 @@ from fuaudit.reconstruction.layer import FirstLayer
 from fuaudit.reconstruction.update import Update
 
 MOST_RECORDS = 300
+CLEAR_GAP = 2
 STEPS, STEPS_BETWEEN_RESTARTS = 400, 50
 SOFTNESS = 0.3, 0.03
 SHARPENINGS = 10
 MOST_ATTEMPTS, PATIENCE = 25, 3
 ZERO = 3e-3
 """An error is this much smaller where its record is off, or it is not one record's."""
-AGREEMENT = 0.97
+AGREEMENTS = 0.97, 0.9
+"""With its error's zeros, for a record to be claimed: if some were not found, and if all were."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def separate(first: FirstLayer, update: Update, seed: int) -> tuple[Tensor, bool
     """The records, and whether they explain the whole update."""
     rows = first.matrix_of(update.change)
     ends = torch.stack([first.matrix, first.matrix_of(update.end) if update.end else first.matrix])
-    noise = update.rounding([f"{first.name}.weight", f"{first.name}.bias"])
+    noise = update.rounding(first.names)
     rank, nothing = _rank(rows, noise), rows[:0, :-1]
     if not rank and update.end:
         rows = _without_decay(rows, first.matrix)
@@ -70,17 +72,26 @@ def separate(first: FirstLayer, update: Update, seed: int) -> tuple[Tensor, bool
                 sure = torch.cat([sure, errors[at, None]])
             else:
                 unsure = torch.cat([unsure, errors[at, None]])
-        patience = PATIENCE if len(sure) > count else patience - 1 - (not count)
+        is_progress = len(sure) - count > (rank - count) / 20
+        patience = PATIENCE if is_progress else patience - 1 - (not count)
         if len(sure) == rank or patience <= 0:
             break
 
-    records = (torch.linalg.pinv(torch.cat([sure, unsure]).T) @ rows)[: len(sure)]
-    records = records / records[:, -1:]
+    records = _records(torch.cat([sure, unsure]), rows)[: len(sure)]
+    if is_whole := len(sure) == rank:
+        # The records now say exactly where their errors are zero.
+        sure = _sharpen(problem, columns, records, sure)[0]
+        records = _records(sure, rows)
     # A record is blurred by any error that was not found. Its own zeros show by how much.
     outputs, size = records @ problem.ends.mT, sure.abs()
     is_on = size > ZERO * size.quantile(0.9, 1, keepdim=True) if len(sure) else size > 0
     agreement = ((outputs > 0) == is_on).any(0).double().mean(1)
-    return records[agreement >= AGREEMENT, :-1], len(sure) == rank
+    return records[agreement >= AGREEMENTS[is_whole], :-1], is_whole
+
+
+def _records(errors: Tensor, rows: Tensor) -> Tensor:
+    records: Tensor = torch.linalg.pinv(errors.T) @ rows
+    return records / records[:, -1:]
 
 
 def _rank(rows: Tensor, noise: float) -> int:
@@ -89,9 +100,11 @@ def _rank(rows: Tensor, noise: float) -> int:
     if min(rows.shape) < 3:
         return 0
     sizes = torch.linalg.svdvals(rows)
-    floor = float(sizes[int(0.7 * len(sizes))])
-    rank = int((sizes > max(5 * floor, noise / 10)).sum())
-    return rank if floor < 3 * noise * math.sqrt(max(rows.shape)) and 2 * rank < len(rows) else 0
+    # The widest gap that has only rounding below it.
+    sizes = sizes[: int(0.7 * len(sizes)) + 1].clamp_min(noise / 100)
+    gaps = sizes[:-1] / sizes[1:] * (sizes[1:] < 3 * noise * math.sqrt(max(rows.shape)))
+    rank = int(gaps.argmax()) + 1
+    return rank if gaps.max() > CLEAR_GAP and 2 * rank < len(rows) else 0
 
 
 def _leading(matrix: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -57,7 +57,7 @@ class Trapper:
         return planted
 
     def _with(self, weight: Tensor, bias: Tensor) -> State:
-        return self.state | {f"{self.first.name}.weight": weight, f"{self.first.name}.bias": bias}
+        return self.state | dict(zip(self.first.names, (weight, bias), strict=True))
 
     def mirrored(self) -> State:
         """Boenisch et al. 2023: in each row, the positive weights are the negative ones, shrunk."""
@@ -86,25 +86,8 @@ class Trapper:
     def quantile(self, per_unit: float = 1) -> State:
         """Nowak et al. 2024: each bias lets about `per_unit` records of a batch through."""
         weight = self._normal(self.units, self.width) / self.width**0.5
-        return self._with(weight, -self._thresholds(self.features @ weight.T, per_unit))
-
-    def tilted(self, per_unit: float = 1) -> State:
-        """As `quantile`, with the bias folded into the weights along the records' mean.
-
-        Every record then stands the same chance, whatever its length. And a bias of 0 loses nothing
-        to rounding when a client adds its small steps to it.
-        """
-        usual = nn.functional.normalize(self.features.mean(0), dim=0)
-        lengths = self.features @ usual
-        if (lengths <= 0).float().mean() > 0.01:
-            return self.quantile(per_unit)
-        weight = self._normal(self.units, self.width) / self.width**0.5
-        leads = self.features @ weight.T / lengths.abs().clamp_min(1e-9)[:, None]
-        weight -= self._thresholds(leads, per_unit)[:, None] * usual
-        return self._with(weight, weight.new_zeros(self.units))
-
-    def _thresholds(self, outputs: Tensor, per_unit: float) -> Tensor:
-        return _quantiles(outputs, torch.tensor([1 - min(per_unit / self.batch, 0.1)]))[0]
+        share = torch.tensor([1 - min(per_unit / self.batch, 0.1)])
+        return self._with(weight, -_quantiles(self.features @ weight.T, share)[0])
 
     def bins(self) -> State:
         """After Fowl et al. 2022: rows share a direction, and their biases cut it into bins.
@@ -155,6 +138,5 @@ def _quantiles(values: Tensor, shares: Tensor) -> Tensor:
 TRAPS: dict[str, Callable[[Trapper], State]] = {
     "bins": Trapper.bins,
     "quantile": Trapper.quantile,
-    "tilted": Trapper.tilted,
     "mirrored": Trapper.mirrored,
 }

@@ -1,4 +1,4 @@
-"""Peeling without the model's errors, for updates of many steps and models with dropout or norms.
+"""Peeling without exact errors, for updates of many steps and models with dropout or norms.
 
 Two cells that agree hold the same single record. Once some records are known, cells need only
 agree outside their span.
@@ -8,15 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from fuaudit.reconstruction.cells import Cells, distinct, sketched
+from fuaudit.reconstruction.peeling import commonest
 
-SAME = 5e-3
+SAME, ALIKE = 5e-3, 0.3
 MOST_WAVES = 30
 CLEAR = 300
 """How far above the rounding a cell must stand, for its direction to be trusted."""
 
 
 def witnessed(cells: Cells) -> Tensor:
-    sums, known = cells.sums, cells.sums[:0]
+    sums, known, scale = cells.sums, cells.sums[:0], None
     for _ in range(MOST_WAVES):
         if len(known) >= sums.shape[1] - 2:
             break
@@ -33,7 +34,20 @@ def witnessed(cells: Cells) -> Tensor:
         outputs = cells.first.outputs(known[:, :-1]).T
         groups = [where[own] for own in agree[leaders]]
         new = torch.stack([_solved(rest[own], parts[own], outputs[own], known) for own in groups])
-        new = new[_is_plausible(cells, new, groups)]
+        is_real = _is_plausible(cells, new, groups)
+        if cells.first.has_plain_errors:
+            # Cells can agree on the mean of two records of one label, but that pulls double.
+            basis = torch.linalg.qr(known.T)[0].T
+            ratios = [_ratios(cells, *own, rest, basis) for own in zip(new, groups, strict=True)]
+            scale = scale or commonest(torch.cat(ratios), ALIKE / 4)
+            if not scale:
+                break
+            misfits = [
+                (own / scale - 1).abs().nan_to_num(9).quantile(0.5, 0, interpolation="higher").min()
+                for own in ratios
+            ]
+            is_real &= torch.stack(misfits) < ALIKE
+        new = new[is_real]
         joined = torch.cat([known, new])
         if len(joined := joined[distinct(joined, 4 * SAME)]) == len(known):
             break
@@ -42,12 +56,21 @@ def witnessed(cells: Cells) -> Tensor:
 
 
 def _solved(rest: Tensor, parts: Tensor, outputs: Tensor, known: Tensor) -> Tensor:
-    """The record's part along a known one shows in the cell that is furthest from holding
-    that one. Units drift while a client trains, so the nearer ones may have held it."""
+    """The record's part along a known one shows in cells that do not hold that one. Units
+    drift while a client trains, so a cell counts by how far it is from holding it."""
     factors = rest @ rest[0] / (rest[0] @ rest[0])
-    along = (parts / factors[:, None]).gather(0, outputs.argmin(0, keepdim=True))[0]
+    weights = factors[:, None] * outputs.clamp_max(0) ** 4
+    along = (weights * parts).sum(0) / (weights * factors[:, None]).sum(0)
     record = factors @ rest / (factors @ factors) + along @ known
     return record / record[-1]
+
+
+def _ratios(cells: Cells, record: Tensor, group: Tensor, rest: Tensor, basis: Tensor) -> Tensor:
+    """Its factor in each of its cells over its error there, as `[cells, classes]`."""
+    own = record - record @ basis.T @ basis
+    outputs = cells.first.outputs(record[None, :-1]).expand(len(group), -1).contiguous()
+    factors = rest[group] @ own / (own @ own)
+    return factors[:, None] / cells.first.errors_by_label(outputs, group)
 
 
 def _is_plausible(cells: Cells, records: Tensor, groups: list[Tensor]) -> Tensor:

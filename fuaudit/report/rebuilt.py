@@ -102,7 +102,7 @@ def records_picture(result: ReconstructResult, path: Path) -> bytes:
     if result.prototypes:
         strips.append(("Prototype,\nnot a record", [*result.prototypes.items()]))
 
-    figure = Figure((10, 1 + 0.82 * len(strips)), dpi=130, layout="constrained")
+    figure = Figure((10, 0.7 + 0.82 * len(strips)), dpi=130, layout="constrained")
     figure.suptitle(f"{THREATS[result.threat]}\n{result.summary}", fontsize=10, parse_math=False)
     every = np.array([own for _, strip in strips for _, own in strip])
     ends = result.originals if result.originals is not None and len(x) else every
