@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fuaudit.api.attack import attack
     from fuaudit.api.catalog import catalog as list
     from fuaudit.api.compare import compare
+    from fuaudit.api.defend import defend
     from fuaudit.api.demo import demo
     from fuaudit.api.init import init
     from fuaudit.api.inspect import inspect
@@ -23,6 +24,7 @@ __all__ = [
     "InputError",
     "attack",
     "compare",
+    "defend",
     "demo",
     "init",
     "inspect",

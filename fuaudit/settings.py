@@ -59,6 +59,11 @@ class TrainingOptions(Options):
     weight_decay: float = Field(default=0, ge=0)
     epochs: PositiveInt = Field(default=2, le=100_000)
     batch_size: PositiveInt = 32
+    label_smoothing: float = Field(default=0, ge=0, lt=1)
+    dropout: float = Field(default=0, ge=0, lt=1)
+    epsilon: float | None = Field(default=None, gt=0, le=1000)
+    privacy_unit: Literal["record", "client"] = "record"
+    clip: float = Field(default=1, gt=0)
     participation: float = Field(default=1, gt=0, le=1)
     scheme: str = "fedavg"
     history: Literal["none", "globals", "updates"] = "updates"
@@ -72,6 +77,9 @@ class AuditOptions(Options):
     exposed: NonNegativeInt = 0
     attacks: Names | None = None
     unlearner: str | None = None
+    defense: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
+        Field(default_factory=list)
+    )
     gate: bool = True
     seed: int = 0
 

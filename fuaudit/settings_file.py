@@ -114,6 +114,8 @@ def refuse_loosening(settings: Settings, path: Path) -> None:
     ]
     if settings.audit.threat != AuditOptions().threat:
         faults.append("weakens the threat")
+    if settings.audit.defense:
+        faults.append("claims a defense")
     if settings.audit.exposed:
         faults.append("puts records' rows in the result")
     if not settings.audit.gate:

@@ -1,21 +1,15 @@
 """`fuaudit attack`."""
 
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Unpack
 
-from fuaudit.api.arguments import PairArguments, in_memory, settings_for, with_arguments
-from fuaudit.api.foreign_pair import case_of_foreign_pair
-from fuaudit.api.run_pair import case_of_run
+from fuaudit.api.arguments import PairArguments
+from fuaudit.api.pairs import read_pair
 from fuaudit.audit.audit import audit
 from fuaudit.audit.result import AuditResult
-from fuaudit.engine.devices import resolve_device
-from fuaudit.federated.run import holds_run
+from fuaudit.defenses import Specs
 from fuaudit.files import PathLike
 from fuaudit.models.checkpoints import Weights
-from fuaudit.settings_file import SETTINGS_FILE, refuse_loosening
 from fuaudit.unlearners import Method
 
 
@@ -24,6 +18,7 @@ def attack(
     after: Weights,
     *,
     unlearner: Method | None = None,
+    defense: Specs = None,
     attacks: str | Sequence[str] | None = None,
     shadows: int | None = None,
     threat: str | None = None,
@@ -40,31 +35,12 @@ def attack(
     For a pair of a run, which lies in `dir` or beside `before`, that is enough. For any other,
     give the `forget` records and `shadow` data. Raises `InputError` for all that a user can fix.
     """
-    beside = Path(before).parent if isinstance(before, str | os.PathLike) else Path()
-    folder = Path(dir) if dir else beside
-    found = settings_for(folder, config, {**arguments, "unlearner": unlearner})
-    if not config:
-        refuse_loosening(found, folder / SETTINGS_FILE)
-    own = {"unlearner": unlearner} if callable(unlearner) else {}
-    chosen = {
-        "unlearner": None if own else unlearner,
+    options: dict[str, object] = {
         "attacks": attacks,
         "shadows": shadows,
         "threat": threat,
+        "exposed": exposed,
     }
-    options = found.audit.under(
-        chosen | {"exposed": exposed, "gate": gate, "seed": arguments.pop("seed", None)}
-    )
-    policy = found.limits.under(limits or {}, "--limit")
-    settings = with_arguments(found, arguments).under({"audit": options})
-
-    held = in_memory(arguments) | own
-    if holds_run(folder) and not (settings.data.shadow or "shadow" in held):
-        case, inputs = case_of_run(folder, before, after, settings, held, resolve_device(device))
-    else:
-        case, inputs = case_of_foreign_pair(
-            before, after, settings, held, holds_run(folder), resolve_device(device)
-        )
-    imitated = case.unlearners[0].label if len(case.unlearners) == 1 else "a mix of methods"
-    case = replace(case, assumptions=[*case.assumptions, f"Shadow pairs imitate {imitated}."])
-    return audit(case, options, policy, inputs)
+    options |= {"gate": gate, "defense": defense}
+    pair = read_pair(before, after, unlearner, options, limits, config, dir, device, arguments)
+    return audit(pair.case, pair.options, pair.limits, pair.inputs)

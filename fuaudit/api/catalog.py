@@ -5,6 +5,7 @@ from typing import Any
 from fuaudit.attacks import ATTACKS, LACKING, choose_attacks
 from fuaudit.data.bundled import SAMPLES
 from fuaudit.data.images import TORCHVISION
+from fuaudit.defenses import COMMANDS, DEFENSES
 from fuaudit.models.builtin import MODELS
 from fuaudit.schema import Result
 from fuaudit.unlearners import UNLEARNERS
@@ -29,10 +30,16 @@ class AttackEntry(Entry):
     default: bool
 
 
+class DefenseEntry(Entry):
+    stage: str
+    command: str
+    usage: str
+
+
 class Catalog(Result):
     unlearners: list[UnlearnerEntry]
     attacks: list[AttackEntry]
-    defenses: list[Entry]
+    defenses: list[DefenseEntry]
     models: list[Entry]
     datasets: list[Entry]
 
@@ -62,7 +69,16 @@ def catalog() -> Catalog:
             )
             for name, attack in ATTACKS.items()
         ],
-        defenses=[],
+        defenses=[
+            DefenseEntry(
+                name=name,
+                summary=own.summary,
+                stage=own.stage,
+                command=COMMANDS[own.stage],
+                usage=own.usage(),
+            )
+            for name, own in DEFENSES.items()
+        ],
         models=[Entry(name=name, summary=model.summary) for name, model in MODELS.items()],
         datasets=[Entry(name=name, summary=sample.summary) for name, sample in SAMPLES.items()]
         + [

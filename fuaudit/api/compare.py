@@ -1,27 +1,24 @@
 """`fuaudit compare`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from fuaudit import progress
 from fuaudit.api.arguments import TrainArguments, settings_for
-from fuaudit.api.run_pair import arena_in, case_in
+from fuaudit.api.run_pair import arena_in, trained_apart
 from fuaudit.api.runs import request_in, run_in, seed_for, situation_of
 from fuaudit.api.train import train_run
 from fuaudit.audit.result import Input
 from fuaudit.data.dataset import people_of
-from fuaudit.data.requests import Request
 from fuaudit.errors import InputError
-from fuaudit.federated.history import MemoryHistory
-from fuaudit.federated.run import Run, holds_run
+from fuaudit.federated.run import holds_run
 from fuaudit.files import PathLike
 from fuaudit.settings import Settings
 from fuaudit.settings_file import SETTINGS_FILE, refuse_loosening
 from fuaudit.studies.comparison import Entrant, audit_each, measure
 from fuaudit.studies.result import CompareResult, MethodResult
-from fuaudit.studies.yardstick import Arena, Yardstick
+from fuaudit.studies.yardstick import Yardstick
 from fuaudit.unlearners import UNLEARNERS, Method, create_unlearner
 from fuaudit.unlearners.base import Unlearner
 
@@ -80,7 +77,7 @@ def compare(
             advance(1)
     usual = run.federation.scheme.name
     for scheme in dict.fromkeys(entrant.method.scheme or usual for entrant in entrants):
-        own_run, fitting = run if scheme == usual else _under(run, scheme), []
+        own_run, fitting = run if scheme == usual else run.under({"scheme": scheme}), []
         for entrant in (own for own in entrants if (own.method.scheme or usual) == scheme):
             with entrant.guarded("preparing"):
                 if obstacle := situation_of(own_run, request.rows).obstacle(entrant.method):
@@ -93,7 +90,7 @@ def compare(
                 audit_each(main.of_people(people), fitting, options.under({"seed": seed}), policy)
         elif fitting:
             with fitting[0].guarded("training its own way"):
-                arena = _trained_apart(own_run, request)
+                arena = trained_apart(own_run, request, "none")
                 measure(arena, fitting, yardsticks)
                 if audit:
                     audit_each(
@@ -137,20 +134,3 @@ def _unlearners(
             raise InputError(f"--set {key}: write METHOD.NAME=VALUE, for one of the --methods.")
         own[method][name] = value
     return [create_unlearner(method, values, found.methods) for method, values in own.items()]
-
-
-def _under(run: Run, scheme: str) -> Run:
-    """The same data and clients, for a method that brings its own way of training."""
-    training = run.manifest.training.under({"scheme": scheme})
-    return replace(
-        run, manifest=run.manifest.model_copy(update={"training": training, "is_purged": False})
-    )
-
-
-def _trained_apart(run: Run, request: Request) -> Arena:
-    federation, history = run.federation, MemoryHistory("none")
-    with progress.stage(
-        f"Training as {federation.scheme.name} does", len(federation.rows) * federation.epochs
-    ):
-        (before,) = run.engine.run([federation.trained(run.engine, history)])
-    return Arena(case_in(run, request, before, before, []), history)

@@ -36,6 +36,6 @@ def demo(
     )
     saved = folder / "result.json"
     saved.unlink(missing_ok=True)
-    result = attack(unlearned.before, unlearned.after, seed=seed, device=device)
+    result = attack(unlearned.before, folder / AFTER, seed=seed, device=device)
     write_whole(saved, result.to_json())
     return DemoResult(unlearned=unlearned, audit=result, saved=saved)

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
+from fuaudit.api.sources import read_named
 from fuaudit.data.readers import Source
 from fuaudit.errors import InputError
 from fuaudit.models.checkpoints import Weights, read_checkpoint
@@ -60,7 +61,9 @@ def inspect(
     if data is not None:
         from fuaudit.api.reconstruct import reconstruct
 
-        simulated["batch_size"] = simulated.get("batch_size") or USUAL_BATCH
+        simulated["batch_size"] = simulated.get("batch_size") or min(
+            USUAL_BATCH, len(read_named(data, simulated.get("label"), "the data"))
+        )
         exposure = reconstruct(checkpoint, data=data, weights_key=weights_key, **simulated)
     return InspectResult(
         trap_signs=trap_signs(read.tensors),

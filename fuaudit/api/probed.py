@@ -16,7 +16,7 @@ from fuaudit.arrays import Rows
 from fuaudit.data.partitions import Role
 from fuaudit.data.requests import is_request
 from fuaudit.engine.devices import resolve_device
-from fuaudit.errors import InputError
+from fuaudit.errors import FILES_READ, InputError
 from fuaudit.federated.ledger import Ledger
 from fuaudit.federated.run import BEFORE, holds_run, open_run, read_manifest
 from fuaudit.files import PathLike
@@ -24,7 +24,7 @@ from fuaudit.intake.subject import Subject, subject_of
 from fuaudit.models.builtin import MODELS
 from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
 from fuaudit.models.loading import misfits, weights_for
-from fuaudit.models.state import State, on_device
+from fuaudit.models.state import on_device
 from fuaudit.settings import Settings
 
 
@@ -37,11 +37,6 @@ class Probed:
     after: Checkpoint | None
     notes: list[str]
 
-    def as_saved(self, state: State) -> State:
-        """Under the names of the user's checkpoint."""
-        saved = {own: name for name, own in self.subject.architecture.saved_names.items()}
-        return {saved.get(name, name): tensor for name, tensor in state.items()}
-
 
 def read_probed(
     checkpoint: Weights,
@@ -52,6 +47,7 @@ def read_probed(
     seed: int,
     device: str,
 ) -> Probed:
+    FILES_READ.clear()
     is_path = isinstance(checkpoint, str | os.PathLike)
     name = str(checkpoint) if is_path and str(checkpoint).partition(":")[0] in MODELS else None
     folder = Path(dir or (Path(str(checkpoint)).parent if is_path else ""))
@@ -108,7 +104,10 @@ def read_probed(
     )
     records = replace(subject.records, x=subject.records.x.to(place), y=subject.records.y.to(place))
     subject = replace(subject, state=on_device(subject.state, place), records=records)
-    notes = [f"The model is read as {subject.architecture.name}."] * (not name and not model)
+    notes = [
+        f"The model is read as {subject.architecture.name}. If that is wrong, give --activation or "
+        f"--model."
+    ] * (not name and not model)
     rows = (subject.rows.get(role, np.arange(0)) for role in ("shadow", "forget"))
     return Probed(subject, next(rows), next(rows), new, notes)
 

@@ -15,8 +15,9 @@ from fuaudit.api.probed import Probed, read_probed
 from fuaudit.data.readers import Source
 from fuaudit.data.records import Records
 from fuaudit.data.tensors import save_tensors
+from fuaudit.defenses import Specs, parse_defenses
 from fuaudit.engine.task import Recipe
-from fuaudit.errors import InputError, pick, some
+from fuaudit.errors import FILES_READ, InputError, pick, some
 from fuaudit.files import PathLike
 from fuaudit.models.checkpoints import Weights, read_checkpoint
 from fuaudit.models.loading import misfits, named_as, weights_for
@@ -27,8 +28,8 @@ from fuaudit.reconstruction.detection import trap_signs
 from fuaudit.reconstruction.layer import NotApplicable
 from fuaudit.reconstruction.recovery import PROBES, Target, recover
 from fuaudit.reconstruction.result import ReconstructResult, Threat
-from fuaudit.reconstruction.scoring import score
-from fuaudit.reconstruction.simulation import Client, strongest_trap, trapped
+from fuaudit.reconstruction.scoring import in_single_rows, score
+from fuaudit.reconstruction.simulation import Client, best_plan, usual_traps
 from fuaudit.reconstruction.traps import TRAPS
 from fuaudit.reconstruction.update import Update, between
 from fuaudit.schema import Options, Rate
@@ -60,6 +61,7 @@ def reconstruct(
     after: Weights | None = None,
     *,
     gradient: Weights | None = None,
+    from_client: bool = False,
     data: Source | None = None,
     forget: Source | Sequence[str] | None = None,
     batch_size: int | None = None,
@@ -69,6 +71,7 @@ def reconstruct(
     epochs: int | None = None,
     local_batch_size: int | None = None,
     lr: float | None = None,
+    defense: Specs = None,
     save_trap: PathLike | None = None,
     prototypes: bool = False,
     model: Model | None = None,
@@ -86,6 +89,13 @@ def reconstruct(
     """
     given = {"mode": mode, "trap": trap, "probe": probe, "batch_size": batch_size, "epochs": epochs}
     asked = Asked().under(given | {"local_batch_size": local_batch_size, "lr": lr})
+    client = Client(asked.recipe, parse_defenses(defense, "release", "client"))
+    if client.defenses and (
+        after is not None or gradient is not None or "batch-requests" in str(defense)
+    ):
+        raise InputError(
+            "--defense: here, it must be one that a simulated client puts on its update."
+        )
     simulates, seed = after is None and gradient is None, seed or 0
     _check(asked, simulates, after is not None and gradient is not None, forget, save_trap, force)
     probed = read_probed(
@@ -97,10 +107,12 @@ def reconstruct(
         seed,
         device,
     )
+    if save_trap and Path(save_trap).resolve() in {own.resolve() for own in FILES_READ}:
+        raise InputError(f"{save_trap}: is one of the inputs. Give --save-trap another name.")
     count, rng = asked.batch_size, generator(seed, "batch")
     public, true = rng.permutation(probed.public), probed.true
     if simulates:
-        count = count or USUAL_BATCH
+        count = (count or USUAL_BATCH) * client.multiple
         true, public = _drawn(probed, public, count, asked)
     x = probed.subject.records.x
     target = Target(
@@ -109,47 +121,52 @@ def reconstruct(
         x[public[:MOST_SHADOW]] if len(public) else _span(x),
     )
 
-    threat: Threat = "checkpoints" if after is not None else "honest-update"
+    threat: Threat = "checkpoints" if after is not None and not from_client else "honest-update"
     plants = asked.mode == "trap" or asked.trap is not None
     if plants or trap_signs(target.state):
         threat = "planted-trap"
-    known = {
+    known: dict[str, Any] = {
         "threat": threat,
         "model": target.architecture.name,
         "seed": seed,
         "assumptions": probed.notes,
+        "defenses": [str(own) for own in client.defenses],
     }
     started = time.perf_counter()
+    traps: Sequence[str | None] = [None]
     try:
         if plants:
-            known["trap"] = trap = asked.trap or strongest_trap(target, asked.recipe is not None)
-            target = trapped(target, trap, count or 1, asked.recipe, asked.probe != "rows", seed)
-            if save_trap:
-                save_tensors(Path(save_trap), probed.as_saved(target.state))
+            traps = [asked.trap] if asked.trap else usual_traps(target, client)
+        plan = best_plan(target, client, count or 1, traps, asked.probe, seed)
+        target, known["trap"] = plan.target, plan.trap
+        if save_trap:
+            save_tensors(Path(save_trap), target.architecture.as_saved(target.state))
         if simulates:
-            update = Client(Records(x[true], probed.subject.records.y[true]), asked.recipe).update(
-                target, seed
-            )
+            update = client.update(target, Records(x[true], probed.subject.records.y[true]), seed)
         else:
             update = _supplied(probed, target, gradient, ascended=threat == "checkpoints")
-            count = count or len(true) or None
-        found = recover(target, update, count, seed, asked.probe)
+        found = recover(target, update, count, seed, plan.probe)
     except NotApplicable as reason:
         summary = f"Not applicable. {reason} That does not mean that nothing leaks."
         return ReconstructResult(applicable=False, summary=summary, **known)
     if not found.is_convincing and asked.probe == "best":
         found = replace(found, x=found.x[:0])
+    if not len(found.x) and found.first and threat == "planted-trap":
+        # Nothing could be verified, but under a trap many rows are records all the same.
+        found = recover(target, update, count, seed, "rows")
     known["seconds"] = time.perf_counter() - started
     scored = score(found, x[true], x[public]) if len(true) else None
-    extras = describe_labels(probed.subject.classes, target, update, count, prototypes)
-    return ReconstructResult(
-        applicable=True,
-        **known,
-        **extras,
-        **describe_records(
-            found, scored, update, probed.subject.encoding, probed.subject.records.source
-        ),
+    known |= describe_labels(probed.subject.classes, target, update, count, prototypes)
+    known |= describe_records(
+        found, scored, update, probed.subject.encoding, probed.subject.records.source
     )
+    if scored and (
+        more := int((in_single_rows(target, update, x[true], x[public]) & ~scored.close).sum())
+    ):
+        known["summary"] += (
+            f" But {more:,} further records can be made out in single rows: see --probe rows."
+        )
+    return ReconstructResult(applicable=True, **known)
 
 
 def _check(
@@ -198,15 +215,15 @@ def _drawn(
     needed = count + FEWEST_SHADOW * bool(asked.mode == "trap" or asked.trap)
     if len(public) < needed:
         raise InputError(
-            f"--data: has {len(public):,} records, and this needs {needed:,}: the batch, and for a "
-            f"trap {FEWEST_SHADOW} more to tune it on. Lower --batch-size."
+            f"--data: has {len(public):,} records, and this needs {needed:,} for the batch"
+            f"{' and to tune the trap' * (needed > count)}. Lower --batch-size."
         )
     return public[:count], public[count:]
 
 
 def _span(x: Tensor) -> Tensor:
-    """With no public records, the attacker knows only their shape and range."""
-    return torch.stack([torch.full_like(x[0], end.item()) for end in x.aminmax()])
+    """With no public records, the attacker knows only their shape, and the usual range."""
+    return torch.stack([torch.full_like(x[0], end) for end in (0, 1)])
 
 
 def _supplied(probed: Probed, target: Target, gradient: Weights | None, ascended: bool) -> Update:

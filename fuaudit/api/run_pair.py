@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fuaudit import progress
 from fuaudit.api.runs import check_same_training, situation_of
 from fuaudit.arrays import Rows
 from fuaudit.audit.case import Case
@@ -15,10 +16,12 @@ from fuaudit.audit.result import Input
 from fuaudit.data.dataset import people_of
 from fuaudit.data.partitions import Role
 from fuaudit.data.requests import FORMS, Request, is_request, resolve_request
-from fuaudit.engine.task import Recipe
+from fuaudit.defenses import parse_defenses
+from fuaudit.defenses.released import defended
 from fuaudit.errors import InputError, some
+from fuaudit.federated.history import Level, MemoryHistory
 from fuaudit.federated.ledger import Entry, Ledger
-from fuaudit.federated.run import BEFORE, Run, open_run, recipe_of
+from fuaudit.federated.run import BEFORE, RECIPE, Run, open_run
 from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
 from fuaudit.models.loading import weights_for
 from fuaudit.models.state import State, on_device
@@ -36,7 +39,7 @@ def case_of_run(
     settings: Settings,
     held: Mapping[str, Any],
     device: torch.device,
-) -> tuple[Case, dict[str, Input]]:
+) -> tuple[Case, dict[str, Input], Run]:
     foreign = settings.for_foreign_pairs() | set(held) - {"unlearner"}
     if not all(map(is_request, settings.data.forget)):
         foreign.add("forget FILE")
@@ -48,7 +51,7 @@ def case_of_run(
     key = settings.model.weights_key
     old, new = read_checkpoint(before, key, "before"), read_checkpoint(after, key, "after")
     run = open_run(folder, settings, device)
-    check_same_training(run, settings, but=set(Recipe.__dataclass_fields__) | {"rounds"})
+    check_same_training(run, settings, but=RECIPE | {"rounds", "dropout", "label_smoothing"})
     models = [on_device(weights_for(run.engine.architecture, own), device) for own in (old, new)]
     request, entry, assumptions = recorded_request(run, settings.data.forget, old, new)
     gone = gone_before(run, request, old)
@@ -66,8 +69,17 @@ def case_of_run(
         )
 
     case = case_in(run, request, models[0], models[1], [method] if method else mixed_unlearners())
-    training = run.manifest.training.under(settings.training.given())
-    federation = replace(case.federation, recipe=recipe_of(training), rounds=training.rounds)
+    training = run.manifest.training.under(settings.training.given() | {"seed": None})
+    federation = run.federation_under(training)
+    if entry and entry.defenses:
+        defenses = parse_defenses(entry.defenses, "release")
+        case = replace(
+            case,
+            unlearners=[defended(own, defenses) for own in case.unlearners],
+            defenses=defenses,
+        )
+    if entry and entry.privacy:
+        assumptions.append(entry.privacy.statement)
     if len(gone):
         assumptions.append(
             f"Earlier requests' {len(gone):,} records are not audited here. For all of them, "
@@ -83,11 +95,15 @@ def case_of_run(
         history=None if len(gone) else case.history,
         assumptions=[*assumptions, *old.notes, *new.notes],
     )
-    return case, {
-        "before": Input(sha256=old.sha256),
-        "after": Input(sha256=new.sha256),
-        "data": Input(sha256=run.data.sha256),
-    }
+    return (
+        case,
+        {
+            "before": Input(sha256=old.sha256),
+            "after": Input(sha256=new.sha256),
+            "data": Input(sha256=run.data.sha256),
+        },
+        run,
+    )
 
 
 def case_in(
@@ -119,6 +135,18 @@ def gone_before(run: Run, request: Request, before: Checkpoint) -> Rows:
 def arena_in(run: Run, request: Request) -> Arena:
     before = run.before()
     return Arena(case_in(run, request, before, before, []), run.history)
+
+
+def trained_apart(run: Run, request: Request, level: Level, seed: int | None = None) -> Arena:
+    """For a run that has no files of its own."""
+    federation = run.federation if seed is None else replace(run.federation, seed=seed)
+    history = MemoryHistory(level)
+    with progress.stage("Training another federation", len(federation.rows) * federation.epochs):
+        (before,) = run.engine.run([federation.trained(run.engine, history)])
+    return Arena(
+        replace(case_in(run, request, before, before, []), history=None, federation=federation),
+        history,
+    )
 
 
 def _imitated(entry: Entry | None, named: Method | None, settings: Settings) -> Unlearner | None:

@@ -3,7 +3,7 @@
 import io
 import time
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,10 @@ from fuaudit.data.bundled import SAMPLES
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import fit_encoding
 from fuaudit.data.partitions import Role, split_data
+from fuaudit.defenses import Specs, parse_defenses, training_options
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some
+from fuaudit.federated.privacy import Guarantee, guarantee
 from fuaudit.federated.run import (
     BEFORE,
     PRIVATE,
@@ -30,6 +32,7 @@ from fuaudit.files import PathLike, write_whole
 from fuaudit.models.builtin import MODELS
 from fuaudit.models.state import non_finite
 from fuaudit.schema import Result
+from fuaudit.seeds import new_secret
 from fuaudit.settings import DataOptions, ModelOptions, Settings, TrainingOptions
 from fuaudit.settings_file import SETTINGS_FILE, relative_to, with_paths
 from fuaudit.usercode import names_code
@@ -49,10 +52,12 @@ class TrainResult(Result):
     train_accuracy: float
     test_accuracy: float
     seconds: float
+    privacy: Guarantee | None
 
 
 def train(
     *,
+    defense: Specs = None,
     config: PathLike | None = None,
     dir: PathLike = ".",
     device: str = "auto",
@@ -60,7 +65,8 @@ def train(
     **arguments: Unpack[TrainArguments],
 ) -> TrainResult:
     """Train a federation, and write `before.safetensors`, its history and `fuaudit.toml`."""
-    return train_run(plan_run(Path(dir), arguments, config, device, force))
+    more: Any = training_options(parse_defenses(defense, "training"))
+    return train_run(plan_run(Path(dir), arguments | more, config, device, force))
 
 
 def plan_run(
@@ -116,6 +122,7 @@ def plan_run(
         encoding=encoding,
         client_names=split.names,
         data_sha256=data.sha256,
+        secret=new_secret() if training.epsilon else 0,
     )
     return Run(folder, manifest, data, split, resolve_device(device))
 
@@ -155,6 +162,9 @@ def train_run(run: Run) -> TrainResult:
         train_accuracy=engine.accuracy(before, federation.rows),
         test_accuracy=engine.accuracy(before, run.split.rows(Role.HOLDOUT)),
         seconds=seconds,
+        privacy=guarantee(
+            [federation], "the before model" + " and its history" * bool(federation.recipe.clip)
+        ),
     )
 
 

@@ -1,6 +1,5 @@
 """`fuaudit unlearn`."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,26 +10,34 @@ from pydantic import Field
 
 from fuaudit import progress
 from fuaudit.api.arguments import TrainArguments, settings_for
+from fuaudit.api.run_pair import case_in
 from fuaudit.api.runs import request_in, run_in, seed_for, situation_of
+from fuaudit.api.saving import Origin, check_destination, save_after
 from fuaudit.api.train import TrainResult, train_run
-from fuaudit.audit.result import Accuracies
+from fuaudit.audit.result import Accuracies, AuditResult, Verdict
+from fuaudit.data.dataset import people_of
 from fuaudit.data.partitions import Role
-from fuaudit.data.requests import Request
-from fuaudit.data.tensors import serialise
+from fuaudit.data.requests import Request, Scope
+from fuaudit.defenses import Specs, parse_defenses, training_options
+from fuaudit.defenses.released import defended
+from fuaudit.defenses.updates import BatchedRequests
 from fuaudit.errors import InputError, some
 from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.run import AFTER, BEFORE, HISTORY, PRIVATE, Run, holds_run
-from fuaudit.files import PathLike, sha256, write_whole
+from fuaudit.federated.privacy import Guarantee
+from fuaudit.federated.run import AFTER, BEFORE, holds_run
+from fuaudit.files import PathLike, sha256
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.loading import weights_for
 from fuaudit.models.state import State, on_device
 from fuaudit.schema import Result
-from fuaudit.seeds import derive
-from fuaudit.settings_file import relative_to
+from fuaudit.seeds import derive, new_secret
+from fuaudit.settings_file import SETTINGS_FILE, refuse_loosening
 from fuaudit.studies.costs import carry_out
+from fuaudit.studies.local import own_case, verify_locally
 from fuaudit.unlearners import UNLEARNERS, Method, create_unlearner
 from fuaudit.unlearners.base import Unlearner, Uploaded
 from fuaudit.unlearners.deletion import Deletion
+from fuaudit.unlearners.redistill import Redistill
 
 
 class UnlearnResult(Result):
@@ -39,9 +46,14 @@ class UnlearnResult(Result):
     settings: dict[str, Any]
     before: Path
     """The model that it started from."""
-    after: Path
+    after: Path | None
+    """None where the client's own audit did not pass."""
     upload: Path | None
-    sha256: str
+    sha256: str | None
+    defenses: list[str]
+    privacy: Guarantee | None
+    attempts: list[AuditResult]
+    """The client's own audits, with `verify`. The last is the verdict."""
     forgotten: int
     holders: int
     """The clients that held them."""
@@ -57,6 +69,10 @@ class UnlearnResult(Result):
     """The run, if this call had to train it."""
     request: list[str] = Field(exclude=True)
 
+    @property
+    def exit_code(self) -> int:
+        return self.attempts[-1].exit_code if self.attempts else 0
+
 
 @dataclass(frozen=True)
 class _Start:
@@ -68,13 +84,16 @@ class _Start:
 
 
 def unlearn(
-    method: Method,
+    method: Method | None = None,
     *,
     forget: str | Sequence[str] | None = None,
     settings: Mapping[str, object] | None = None,
     out: PathLike | None = None,
     upload: PathLike | None = None,
     continue_: bool = False,
+    defense: Specs = None,
+    verify: bool = False,
+    limits: Mapping[str, object] | None = None,
     config: PathLike | None = None,
     dir: PathLike = ".",
     device: str = "auto",
@@ -84,11 +103,23 @@ def unlearn(
     """Remove records from the run's before model, and write `after.safetensors` or `out`.
 
     With `continue_` it starts from the last after model. `upload` also keeps what the departing
-    client sent. In a folder with no run, it first trains one with `train`'s arguments.
+    client sent. With `verify` the client audits its own work, and the model is written only on a
+    pass. In a folder with no run, it first trains one with `train`'s arguments.
     """
     folder = Path(dir)
     is_new, found = not holds_run(folder), settings_for(folder, config, arguments)
-    unlearner = create_unlearner(method, settings, found.methods)
+    if not verify and (method is None or limits):
+        raise InputError("Give a --method from `fuaudit list`. --limit is for --verify alone.")
+    unlearner = create_unlearner(method or Redistill.name, settings, found.methods)
+    if verify:
+        unlearner, upload = _alone(unlearner), None
+        if not config:
+            refuse_loosening(found, folder / SETTINGS_FILE)
+    policy = found.limits.under(limits or {}, "--limit")
+    asked = parse_defenses(defense, "release", "training")
+    defenses = [own for own in asked if own.stage == "release"]
+    in_training: Any = training_options(asked)
+    arguments |= in_training
     start = _last_after(folder) if continue_ else _Start(folder / BEFORE)
     usual = f"after-{len(start.earlier) + 1}.safetensors" if continue_ else AFTER
     path, sent = Path(out) if out else folder / usual, Path(upload) if upload else None
@@ -114,7 +145,12 @@ def unlearn(
         raise InputError(
             "--continue: needs a --forget that names records still in the model, but not all."
         )
-    replace(situation_of(run, rows, gone), earlier=start.earlier).require(unlearner)
+    situation, holders = situation_of(run, rows, gone), np.unique(run.split.client[rows])
+    if any(isinstance(own, BatchedRequests) for own in defenses):
+        situation = replace(situation, scopes={Scope.RECORDS}, scopes_so_far=None)
+    replace(situation, earlier=start.earlier).require(unlearner)
+    if verify and (len(holders) > 1 or "batch-requests" in str(defense)):
+        raise InputError("--verify: is one client's work. Give a --forget within one client.")
     trained = train_run(run) if is_new else None
 
     engine, federation = run.engine, run.federation
@@ -124,15 +160,34 @@ def unlearn(
         else on_device(weights_for(engine.architecture, read_checkpoint(start.path)), run.device)
     )
     retained = federation.without(whole.rows).rows
-    with progress.stage(
-        f"Unlearning with {unlearner.label}", len(retained) * unlearner.epochs(federation)
-    ):
-        outcome = carry_out(
-            unlearner, Deletion(engine, federation, rows, before, run.history, seed, gone)
+    deletion, audits = Deletion(engine, federation, rows, before, run.history, seed, gone), []
+    if verify and isinstance(unlearner, Uploaded):
+        case = replace(
+            case_in(run, request, before, before, []),
+            forget=rows,
+            federation=federation.without(gone),
+            people=people_of(run.data, found.data.group),
         )
-    if sent and isinstance(unlearner, Uploaded) and outcome.tally.upload:
-        _save(run, sent, outcome.tally.upload, whole, unlearner.until_upload(), start)
-    digest = _save(run, path, outcome.after, whole, unlearner, start)
+        local = own_case(case, int(holders[0]), run.split.client, seed)
+        attempts = verify_locally(local, deletion, unlearner, defenses, policy)
+        unlearner, defenses, outcome = (
+            attempts[-1].method,
+            attempts[-1].defenses,
+            attempts[-1].outcome,
+        )
+        audits = [attempt.audit for attempt in attempts]
+    else:
+        with progress.stage(
+            f"Unlearning with {unlearner.label}", len(retained) * unlearner.epochs(federation)
+        ):
+            outcome = carry_out(defended(unlearner, defenses, new_secret()), deletion)
+    origin, digest = Origin(whole, unlearner, defenses, start.earlier), None
+    if not audits or audits[-1].verdict == Verdict.PASS:
+        if sent and isinstance(unlearner, Uploaded) and outcome.tally.upload:
+            save_after(
+                run, sent, outcome.tally.upload, replace(origin, method=unlearner.until_upload())
+            )
+        digest = save_after(run, path, outcome.after, origin)
 
     def accuracies(state: State) -> Accuracies:
         parts = {"forget": rows, "retain": retained, "test": run.split.rows(Role.HOLDOUT)}
@@ -143,11 +198,14 @@ def unlearn(
         method=unlearner.label,
         settings=unlearner.settings(),
         before=start.path,
-        after=path,
+        after=path if digest else None,
         upload=sent,
+        defenses=[str(own) for own in defenses],
+        privacy=origin.privacy(run),
+        attempts=audits,
         sha256=digest,
         forgotten=len(rows),
-        holders=len(np.unique(run.split.client[rows])),
+        holders=len(holders),
         never_trained=request.never_trained,
         accuracy={name: accuracies(state) for name, state in stages.items() if state},
         seconds=outcome.seconds,
@@ -157,23 +215,6 @@ def unlearn(
         trained=trained,
         request=request.terms,
     )
-
-
-def _save(
-    run: Run, path: Path, model: State, request: Request, unlearner: Unlearner, start: _Start
-) -> str:
-    content = serialise(model)
-    digest = hashlib.sha256(content).hexdigest()
-    Ledger(run.folder).record(
-        digest,
-        request,
-        unlearner.label,
-        unlearner.model_dump(by_alias=True, mode="json", fallback=repr),
-        file=relative_to(run.folder)(str(path)),
-        earlier=start.earlier,
-    )
-    write_whole(path, content)
-    return digest
 
 
 def _last_after(folder: Path) -> _Start:
@@ -191,7 +232,7 @@ def _last_after(folder: Path) -> _Start:
 def _check_destinations(
     path: Path, upload: Path | None, unlearner: Unlearner, folder: Path, force: bool
 ) -> None:
-    _check_destination("--out", path, folder, force)
+    check_destination("--out", path, folder, force)
     if upload:
         if not isinstance(unlearner, Uploaded):
             sending = [name for name, kind in UNLEARNERS.items() if issubclass(kind, Uploaded)]
@@ -200,20 +241,14 @@ def _check_destinations(
             )
         if upload.resolve() == path.resolve():
             raise InputError(f"{upload}: is the after model's name too. Use another --upload.")
-        _check_destination("--upload", upload, folder, force)
+        check_destination("--upload", upload, folder, force)
 
 
-def _check_destination(option: str, path: Path, folder: Path, force: bool) -> None:
-    own = [(folder / name).resolve() for name in (BEFORE, HISTORY, PRIVATE)]
-    if any(path.resolve().is_relative_to(part) for part in own):
+def _alone(unlearner: Unlearner) -> Uploaded:
+    """The method as a client runs it by itself, with no healing by the others."""
+    if not isinstance(unlearner, Uploaded) or not unlearner.strength:
+        able = [name for name, kind in UNLEARNERS.items() if getattr(kind, "strength", None)]
         raise InputError(
-            f"{path}: is part of the run, which is never replaced. Use another {option}."
+            f"--verify: {unlearner.label} needs more than one client has. Use {some(able)}."
         )
-    if path.suffix != ".safetensors":
-        raise InputError(
-            f"{path}: checkpoints are written as safetensors. End {option} in .safetensors."
-        )
-    if path.exists() and not force:
-        raise InputError(
-            f"{path}: exists. Use {option} for another name, or --force to replace it."
-        )
+    return unlearner.until_upload()

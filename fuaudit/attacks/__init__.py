@@ -48,7 +48,9 @@ class Lineup:
         return {need for attack in self.attacks for need in attack.needs}
 
 
-def choose_attacks(names: Sequence[str] | None, threat: str, have: Collection[Need]) -> Lineup:
+def choose_attacks(
+    names: Sequence[str] | None, threat: str, have: Collection[Need], by_labels: bool = False
+) -> Lineup:
     """The attacks behind the checks always run, and so does the baseline of any that has one."""
 
     def obstacle(attack: Attack) -> str | None:
@@ -77,6 +79,7 @@ def choose_attacks(names: Sequence[str] | None, threat: str, have: Collection[Ne
         first(CALIBRATED_PAIR),
         first(CALIBRATED_BEFORE),
         *map(first, asked),
+        LABEL_ONLY if by_labels else None,
     ]
     chosen += [attack.baseline for attack in chosen if attack]
     attacks = {attack.name: attack for attack in chosen if attack}

@@ -1,4 +1,7 @@
-"""Undoing what changes the weights but not the function: shuffled or rescaled hidden units."""
+"""Undoing what changes the weights but not the function: shuffled or rescaled hidden units.
+
+Pruning and rounding are taken out too, as far as they can be.
+"""
 
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -8,6 +11,7 @@ from fuaudit.models.state import State
 
 SAME_UNITS = 0.8
 RESCALED = 0.15
+SAMPLED = 4096
 
 
 def aligned(module: nn.Module, before: State, after: State) -> State:
@@ -31,8 +35,18 @@ def aligned(module: nn.Module, before: State, after: State) -> State:
             new = new[order] * scale[:, None]
             if bias in after:
                 result[bias] = after[bias][order] * scale
+        new = _uncompressed(old, new)
         result[weight] = new.reshape(before[weight].shape)
     return result
+
+
+def _uncompressed(old: Tensor, new: Tensor) -> Tensor:
+    """Leaves the change that the same compression of `old` would not have made."""
+    kept = new[new != 0][:SAMPLED]
+    if len(kept.unique()) < len(kept) / 8:
+        levels: Tensor = new.unique()
+        return new + old - levels[torch.bucketize(old.contiguous(), (levels[1:] + levels[:-1]) / 2)]
+    return torch.where(new == 0, old, new) if (new == 0).any(1).all() else new
 
 
 def _match(old: Tensor, new: Tensor) -> tuple[Tensor, Tensor] | None:

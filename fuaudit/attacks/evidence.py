@@ -1,7 +1,7 @@
 """What an attacker holds. It never says which of the suspects were forgotten."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -25,6 +25,8 @@ class Outputs:
     labels: Rows
     twins: Sequence[Floats] = ()
     """Its margins on each record's twins."""
+    served: Mapping[str, "Outputs"] = field(default_factory=dict)
+    """What an attacker restores of all this, by the defense on outputs."""
 
     @cached_property
     def margins(self) -> Floats:
@@ -75,13 +77,16 @@ class Pair:
     """For a shadow pair, the attacker's own records that it trained on and then unlearned."""
     others: list[int]
     """The references that have no part in this pair."""
-    method: int | None = None
-    """Which of its job's methods made a shadow pair. None where two jobs' models were paired."""
+    rival: int | None = None
+    """Which of the case's rivals made a shadow pair. None where two jobs' models were paired."""
     distance: float = 1
     """The weights' change over their size. Only a white-box attack may use it."""
     measures: Mapping[Probe, Floats] = field(default_factory=dict)
     examples: dict[object, Floats] = field(default_factory=dict, init=False)
     """The features that attacks have learnt from, kept for the next model that they attack."""
+
+    def served(self, defense: str) -> "Pair":
+        return replace(self, before=self.before.served[defense], after=self.after.served[defense])
 
 
 @dataclass(frozen=True)

@@ -8,29 +8,42 @@ from fuaudit.arrays import Floats, Rows
 from fuaudit.attacks.evidence import Attack, Evidence, Models, Pair
 from fuaudit.attacks.learning import learnt_scores
 from fuaudit.data.records import Records
+from fuaudit.seeds import derive
 
 NOISE_LEVELS = (0.5, 1.5)
 COPIES = 12
+NOISE_STOCK = 512
+
+
+def perturbation(
+    records: Records, rows: Rows, public: Rows, seed: int, level: float = 1
+) -> torch.Tensor:
+    """What to add for one noisy copy. Words cannot be nudged, so some are blanked."""
+    rng = torch.Generator().manual_seed(seed)
+    # Drawing noise is slower than a small model, so the records share a stock of it.
+    stock = torch.randn(min(len(rows), NOISE_STOCK), *records.shape, generator=rng).to(
+        records.x.device
+    )
+    picks = torch.arange(len(rows), device=stock.device) % len(stock)
+    if not records.x.is_floating_point():
+        return -records.x[rows] * (level * stock >= 0.5)[picks]
+    return stock.mul_(level * records.x[public[:NOISE_STOCK]].std(0))[picks]
 
 
 def stability(models: Models, rows: Rows) -> Floats:
     """The share of copies labelled rightly, by noise level (none first), before and after."""
-    records, rng = models.engine.records, torch.Generator().manual_seed(models.seed)
-    x, every = records.x[rows], np.arange(len(rows))
-    copies = models.engine.on(Records(x.clone(), records.y[rows]))
-    labels, spread = copies.labels(every), records.x[models.public].float().std(0)
+    engine, labels = models.engine, models.engine.labels(rows)
     shares = np.zeros((len(rows), 1 + len(NOISE_LEVELS), 2))
     for at, level in enumerate((0, *NOISE_LEVELS)):
         count = COPIES if level else 1
-        for _ in range(count):
-            noise = torch.randn(x.shape, generator=rng).to(x.device)
-            # Words cannot be nudged, so some are blanked.
-            noisy = (
-                x + level * spread * noise if x.is_floating_point() else x * (noise * level < 0.5)
+        for copy in range(count):
+            nudge = perturbation(
+                engine.records, rows, models.public, derive(models.seed, at, copy), level
             )
-            copies.records.x.copy_(noisy)
             for side, state in enumerate((models.before, models.after)):
-                shares[:, at, side] += (copies.logits(state, every).argmax(1) == labels) / count
+                shares[:, at, side] += (
+                    engine.logits(state, rows, nudge).argmax(1) == labels
+                ) / count
     return shares.reshape(len(rows), -1)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fuaudit import progress
 from fuaudit.arrays import Floats, Rows
+from fuaudit.attacks.calibrated import CALIBRATED_BEFORE
 from fuaudit.attacks.evidence import Evidence, Outputs
 from fuaudit.audit import findings
 from fuaudit.audit.advice import conclude
@@ -35,7 +36,7 @@ def judge_pair(
     case = replace(prepared.observer.case, after=after)
     observer, options = replace(prepared.observer, case=case), prepared.options
     sample, lineup = observer.sample, observer.lineup
-    evidence, scores = _run_attacks(observer, prepared.shadows)
+    evidence, scores = _run_attacks(observer, prepared.shadows, options.threat)
     residual = scores[lineup.residual.name]
     deletion = scores[lineup.deletion.name] if lineup.deletion else None
 
@@ -51,7 +52,13 @@ def judge_pair(
             checks[name] = controlled(name, check, held, attacks, decisive)
         found = findings.gather(observer, evidence, scores, options.exposed)
     else:
-        checks = estimated_checks(evidence, lineup, limits)
+        checks = estimated_checks(
+            observer.as_served(evidence, prepared.shadows)
+            if options.threat == "black-box"
+            else evidence,
+            lineup,
+            limits,
+        )
     checks["reconstructed"] = check_rebuilding(
         case, sample, options.threat, limits.reconstructed, options.seed
     )
@@ -86,13 +93,32 @@ def judge_pair(
         },
         shadow_models=ShadowModels(trained=prepared.shadows.trained),
         inputs=dict(inputs),
-        assumptions=[*case.assumptions, "The intervals cover the choice of records, not of seeds."],
+        defenses=[str(own) for own in case.defenses],
+        assumptions=[
+            *case.assumptions,
+            *_defense_notes(case, options.threat),
+            "The intervals cover the choice of records, not of seeds.",
+        ],
         threat=options.threat,
         seed=options.seed,
         scores={name: record_scores(part) for name, part in scored.items()},
         gate=options.gate,
         **found,
     )
+
+
+def _defense_notes(case: Case, threat: str) -> list[str]:
+    if not case.output_defenses:
+        return []
+    effect = (
+        "The attacks know it, and were fitted under it."
+        if threat == "black-box"
+        else f"So under the {threat} threat it changes no check: see --threat black-box."
+    )
+    return [
+        f"The defense {case.output_defenses[0]} does nothing against a holder of the weights. "
+        f"{effect}"
+    ]
 
 
 def _accuracies(outputs: Outputs, parts: Mapping[str, Rows]) -> Accuracies:
@@ -102,14 +128,23 @@ def _accuracies(outputs: Outputs, parts: Mapping[str, Rows]) -> Accuracies:
     return Accuracies(**shares)
 
 
-def _run_attacks(observer: Observer, shadows: Shadows) -> tuple[Evidence, dict[str, Floats]]:
+def _run_attacks(
+    observer: Observer, shadows: Shadows, threat: str
+) -> tuple[Evidence, dict[str, Floats]]:
     """Each attack's scores by position in the sample."""
     scores, attacks = {}, observer.lineup.attacks
     with progress.stage("Running attacks", 1 + len(attacks)) as advance:
         evidence = observer.evidence(shadows)
+        served, lineup = observer.as_served(evidence, shadows), observer.lineup
+        # Whoever holds the weights needs no answers, and the checks rest on that attacker.
+        direct = (
+            [] if threat == "black-box" else [lineup.residual, lineup.deletion, CALIBRATED_BEFORE]
+        )
         for attack in attacks:
             advance(1)
             scores[attack.name] = np.full(len(evidence.labels), np.nan)
             with progress.muted():
-                scores[attack.name][evidence.suspects] = attack.score(evidence)
+                scores[attack.name][evidence.suspects] = attack.score(
+                    evidence if attack.access == "white-box" or attack in direct else served
+                )
     return evidence, scores

@@ -7,6 +7,8 @@ from typing import Literal
 import numpy as np
 
 from fuaudit.arrays import Rows
+from fuaudit.defenses.base import Defense
+from fuaudit.defenses.outputs import OutputDefense
 from fuaudit.engine.engine import Engine
 from fuaudit.federated.fedavg import Federation
 from fuaudit.federated.history import History
@@ -45,14 +47,22 @@ class Case:
     history: History | None = None
     suspects_are: Literal["forget", "candidate", "placeholder"] = "forget"
     """Without the forgotten records, `forget` holds candidates to rank, or placeholders."""
-    compares: bool = False
-    """Whether each shadow tries all the methods, for a separate audit of each."""
+    rivals: list[list[Unlearner]] = field(default_factory=list)
+    """Alternatives to `unlearners`, each as long, which every shadow tries, to be audited apart."""
+    defenses: list[Defense] = field(default_factory=list)
+    """Of those on outputs, the first is judged. Shadows are scored under all of them."""
+    is_local: bool = False
+    """A client's own audit, whose shadows have too little data to resemble the before model."""
     knows_clients: bool = False
     assumptions: list[str] = field(default_factory=list)
 
     @property
     def forget_is_known(self) -> bool:
         return self.suspects_are == "forget"
+
+    @property
+    def output_defenses(self) -> list[OutputDefense]:
+        return [own for own in self.defenses if isinstance(own, OutputDefense)]
 
     @cached_property
     def groups(self) -> Rows:

@@ -26,7 +26,7 @@ def run_controls(
     case: Case, sample: Sample, evidence: Evidence, blind: Estimate, shows_trace: bool
 ) -> dict[str, Control]:
     """In the order in which they explain a doubt."""
-    return {
+    controls = {
         "enough_records": _enough_records(sample),
         "holdout_matches": _holdout_matches(case, sample),
         "sets_look_alike": _sets_look_alike(sample, evidence, blind),
@@ -34,6 +34,9 @@ def run_controls(
         "shadows_resemble_before": _shadows_resemble_before(sample, evidence),
         "before_shows_trace": before_shows_trace(shows_trace),
     }
+    if case.is_local:
+        del controls["shadows_resemble_before"]
+    return controls
 
 
 def _control(holds: bool, detail: str, remedy: str) -> Control:

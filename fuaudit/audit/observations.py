@@ -1,13 +1,16 @@
 """Training the shadows, and scoring them and the audited pair on the sample."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from torch import Tensor
 
 from fuaudit import progress
 from fuaudit.arrays import Floats, Rows
 from fuaudit.attacks import Lineup
 from fuaudit.attacks.evidence import Evidence, Models, Online, Outputs, Pair, Server
+from fuaudit.attacks.label_only import perturbation
 from fuaudit.attacks.quantile import quantile_of
 from fuaudit.audit.case import Case
 from fuaudit.audit.class_influence import ClassView, view_class
@@ -23,6 +26,7 @@ from fuaudit.audit.shadows import (
 from fuaudit.errors import InputError
 from fuaudit.federated.fedavg import fedavg
 from fuaudit.federated.history import History
+from fuaudit.models.scores import margins
 from fuaudit.models.state import State, relative_distance
 from fuaudit.seeds import derive, generator
 
@@ -36,7 +40,8 @@ class Shadows:
     """All that is kept of the shadow models. It does not depend on the after model."""
 
     pairs: list[Pair]
-    references: Floats
+    references: dict[str, Floats]
+    """Their views, as they are under "" and otherwise by the defense on outputs."""
     without_class: list[list[ClassView]]
     """For each reference that never saw them, its view of each deleted class."""
     online: Online | None
@@ -51,9 +56,31 @@ class Observer:
     seed: int
 
     def outputs(self, state: State) -> Outputs:
-        engine, rows, own = self.case.engine, self.sample.rows, self.sample.particulars
-        twins = [] if own is None else [engine.margins(state, rows, step) for step in (-own, own)]
-        return Outputs(engine.logits(state, rows), self.sample.labels, twins)
+        engine, sample, own = self.case.engine, self.sample, self.sample.particulars
+        shifts = [None] if own is None else [None, -own, own]
+        logits = [engine.logits(state, sample.rows, shift) for shift in shifts]
+        served = {}
+        for defense in self.case.output_defenses:
+            rng = generator(self.seed, "queries", logits[0][:8].tobytes().hex())
+            restored = [
+                defense.restored(partial(self._answers, state, plain, shift), rng)
+                for plain, shift in zip(logits, shifts, strict=True)
+            ]
+            served[str(defense)] = self._of_twins(restored)
+        return replace(self._of_twins(logits), served=served)
+
+    def _of_twins(self, logits: list[Floats]) -> Outputs:
+        labels = self.sample.labels
+        return Outputs(logits[0], labels, [margins(own, labels) for own in logits[1:]])
+
+    def _answers(
+        self, state: State, plain: Floats, shift: Tensor | None, copy: int | None
+    ) -> Floats:
+        if copy is None:
+            return plain
+        engine, sample = self.case.engine, self.sample
+        nudge = perturbation(engine.records, sample.rows, sample.public, derive(self.seed, copy))
+        return engine.logits(state, sample.rows, nudge if shift is None else nudge.add_(shift))
 
     def audited(self) -> tuple[Outputs, Outputs]:
         before, after = self.outputs(self.case.before), self.outputs(self.case.after)
@@ -88,7 +115,7 @@ class Observer:
     def evidence(self, shadows: Shadows) -> Evidence:
         case, sample = self.case, self.sample
         before, after = self.audited()
-        references = shadows.references
+        references = shadows.references[""]
         if not len(references):
             usual = quantile_of(before.margins, sample.inputs, sample.labels, sample.panel, 0.5)
             references = usual[None, None]
@@ -106,6 +133,17 @@ class Observer:
             sample.kept,
             shadows.online,
             Server(models, sample.rows, self._send),
+        )
+
+    def as_served(self, evidence: Evidence, shadows: Shadows) -> Evidence:
+        """For an attacker who gets only answers. Its shadows answer under the same defense."""
+        if not self.case.output_defenses:
+            return evidence
+        name = str(self.case.output_defenses[0])
+        views = shadows.references[name] if shadows.pairs else evidence.reference_views
+        pairs = [pair.served(name) for pair in shadows.pairs]
+        return replace(
+            evidence, target=evidence.target.served(name), shadows=pairs, reference_views=views
         )
 
     def healed(self) -> Outputs:
@@ -137,22 +175,26 @@ class Observer:
         distance = relative_distance(models.before, models.comparable_after)
         return replace(pair, measures=measures, distance=distance)
 
-    def _pairs(self, jobs: list[ShadowJob]) -> tuple[list[Pair], Floats]:
+    def _pairs(self, jobs: list[ShadowJob]) -> tuple[list[Pair], dict[str, Floats]]:
         sample, pairs = self.sample, []
-        views = np.empty((len(jobs), 1 if sample.particulars is None else 3, len(sample.rows)))
+        shape = len(jobs), 1 if sample.particulars is None else 3, len(sample.rows)
+        views: dict[str, Floats] = {
+            str(name): np.empty(shape) for name in ("", *self.case.output_defenses)
+        }
         # Where the method is unknown, the job before stands for a model retrained from scratch.
-        is_mix = len(self.case.unlearners) != 1 and not self.case.compares
+        is_mix = len(self.case.unlearners) != 1
         borrows = is_mix or not any(job.unlearners for job in jobs)
         previous: tuple[State, Outputs] | None = None
         for index, trained in enumerate(run_jobs(self.case.engine, jobs)):
             before = self.outputs(trained.before)
-            views[index] = before.views
-            views[index][:, sample.positions(jobs[index].federation.rows)] = np.nan
+            for name, own in {"": before, **before.served}.items():
+                views[name][index] = own.views
+                views[name][index][:, sample.positions(jobs[index].federation.rows)] = np.nan
             afters = [(index, state, self.outputs(state)) for state in trained.afters]
             if borrows and previous and index % 2 and index < MOST_AFTERS:
                 afters.append((index - 1, *previous))
             for at, (partner, state, after) in enumerate(afters):
-                seen = np.isnan(views[index, 0] + views[partner, 0])
+                seen = np.isnan(views[""][index, 0] + views[""][partner, 0])
                 if len(jobs) < FEWEST_TO_COVER:
                     # Its neighbour's decoys would have no reference, and that would give them away.
                     seen[sample.positions(jobs[min(index ^ 1, len(jobs) - 1)].decoys)] = True
@@ -165,7 +207,7 @@ class Observer:
                     unseen,
                     decoys,
                     others or [partner],
-                    at if partner == index else None,
+                    at * len(self.case.rivals) // len(trained.afters) if partner == index else None,
                 )
                 models = self._models(trained.before, state, trained.history)
                 pairs.append(self._measured(pair, models, unseen))
@@ -183,9 +225,15 @@ class Observer:
             return None
         rows, before, after = self.sample.positions(suspects), [], []
         engine = self.case.engine
+
+        def answered(state: State) -> Floats:
+            if not self.case.output_defenses:
+                return engine.margins(state, suspects)
+            return next(iter(self.outputs(state).served.values())).margins[rows]
+
         for trained in run_jobs(engine, jobs):
-            before.append(engine.margins(trained.before, suspects))
-            after += [engine.margins(state, suspects) for state in trained.afters]
+            before.append(answered(trained.before))
+            after += [answered(state) for state in trained.afters]
         masks = np.array([np.isin(suspects, job.decoys) for job in jobs])
         return Online(rows, masks, np.array(before), np.array(after))
 

@@ -1,5 +1,6 @@
 """Choosing an audit's records and attacks, and training its shadows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fuaudit.attacks import Lineup, choose_attacks
@@ -9,6 +10,7 @@ from fuaudit.audit.case import Case
 from fuaudit.audit.intervals import Estimate
 from fuaudit.audit.observations import Observer, Shadows
 from fuaudit.audit.sample import Sample, draw_sample
+from fuaudit.defenses.base import Defense
 from fuaudit.settings import AuditOptions
 
 SHADOWS_PER_SHARE = 8
@@ -25,11 +27,17 @@ class Prepared:
     options: AuditOptions
     blind: Estimate
 
-    def of_method(self, at: int) -> "Prepared":
-        """Where the case compares methods: as if it had only that one."""
+    def on_half(self, half: int) -> "Prepared":
+        """To choose on one half of the records, and judge on the other."""
+        return replace(
+            self, observer=replace(self.observer, sample=self.observer.sample.half(half))
+        )
+
+    def of_rival(self, at: int, defenses: Sequence[Defense] = ()) -> "Prepared":
+        """As if the case had only that one, under only these of its defenses."""
         case = self.observer.case
-        case = replace(case, unlearners=[case.unlearners[at]], compares=False)
-        pairs = [pair for pair in self.shadows.pairs if pair.method in (at, None)]
+        case = replace(case, unlearners=case.rivals[at], rivals=[], defenses=[*defenses])
+        pairs = [pair for pair in self.shadows.pairs if pair.rival in (at, None)]
         observer, shadows = replace(self.observer, case=case), replace(self.shadows, pairs=pairs)
         return replace(self, observer=observer, shadows=shadows)
 
@@ -55,7 +63,7 @@ def prepare(case: Case, options: AuditOptions) -> Prepared:
     models = options.shadows
     if models is None:
         is_class, is_online = len(case.deleted_classes) > 0, "online" in lineup.needs
-        models = default_shadows(1 if case.compares else len(case.unlearners), is_class, is_online)
+        models = default_shadows(len(case.unlearners), is_class, is_online)
     return Prepared(observer, observer.train_shadows(models), options, blind)
 
 
@@ -74,4 +82,7 @@ def _lineup(case: Case, sample: Sample, options: AuditOptions) -> Lineup:
         "history": case.history is not None,
         "server": not len(case.stand_ins) and case.forget_is_known,
     }
-    return choose_attacks(options.attacks, options.threat, [need for need in have if have[need]])
+    held = [need for need in have if have[need]]
+    # Labels are served whatever else is withheld.
+    by_labels = bool(case.output_defenses) and have["shadows"] and options.threat != "after-only"
+    return choose_attacks(options.attacks, options.threat, held, by_labels)

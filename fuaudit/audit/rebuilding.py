@@ -7,7 +7,7 @@ from fuaudit.audit.result import Check, Verdict
 from fuaudit.audit.sample import Sample
 from fuaudit.reconstruction.layer import NotApplicable
 from fuaudit.reconstruction.recovery import Target, recover
-from fuaudit.reconstruction.scoring import score
+from fuaudit.reconstruction.scoring import in_single_rows, score
 from fuaudit.reconstruction.update import between
 
 
@@ -17,18 +17,22 @@ def check_rebuilding(case: Case, sample: Sample, threat: str, limit: int, seed: 
     if not case.forget_is_known:
         return skipped(limit, "Rebuilt records cannot be counted without --forget.")
     architecture, x = case.engine.architecture, case.engine.records.x
+    target, known = (
+        Target(architecture, case.before, x[sample.public]),
+        (x[case.forget], x[sample.rows[sample.holdout]]),
+    )
+    update = between(architecture, case.before, case.after, ascended=True)
+    rebuilt = in_single_rows(target, update, *known)
     try:
         with progress.unheard():
-            update = between(architecture, case.before, case.after, ascended=True)
-            found = recover(
-                Target(architecture, case.before, x[sample.public]), update, len(case.forget), seed
-            )
+            scored = score(recover(target, update, len(case.forget), seed), *known)
+        rebuilt |= scored.close | scored.isolated
     except NotApplicable as cause:
-        return skipped(limit, f"Reconstruction is not applicable, which rules out no leak. {cause}")
-    count = 0
-    if len(found.x):
-        scored = score(found, x[case.forget], x[sample.rows[sample.holdout]])
-        count = int((scored.close | scored.isolated).sum())
+        if rebuilt.sum() <= limit:
+            return skipped(
+                limit, f"Reconstruction is not applicable, which rules out no leak. {cause}"
+            )
+    count = int(rebuilt.sum())
     words = CHECKS["reconstructed"]
     verdict, reason = (
         (Verdict.PASS, words.passed) if count <= limit else (Verdict.FAIL, words.failed)

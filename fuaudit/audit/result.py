@@ -115,6 +115,7 @@ class AuditResult(Result):
     records: dict[str, int]
     shadow_models: ShadowModels
     inputs: dict[str, Input]
+    defenses: list[str] = Field(default_factory=list)
     assumptions: list[str]
     threat: str
     seed: int

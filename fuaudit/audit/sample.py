@@ -52,6 +52,14 @@ class Sample:
     def split(self, values: Array) -> tuple[Array, Array]:
         return values[self.forget], values[self.holdout]
 
+    def half(self, which: int) -> "Sample":
+        """A person's records stay together."""
+        side = np.random.default_rng(0).integers(2, size=self.groups.max() + 1)[self.groups]
+        forget, holdout, test = (
+            own[side[own] == which] for own in (self.forget, self.holdout, self.test)
+        )
+        return replace(self, forget=forget, holdout=holdout, test=test)
+
     def without(self, classes: Rows) -> "Sample":
         kept = ~np.isin(self.labels, classes)
         forget, holdout = (rows[kept[rows]] for rows in (self.forget, self.holdout))

@@ -65,7 +65,7 @@ class Trained:
 def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> list[ShadowJob]:
     """Jobs for `models` shadow models. Decoys from `panel` stand in for the forget set, so no
     shadow trains on a forgotten record."""
-    per_job = 1 if case.compares else min(2, len(case.unlearners))
+    per_job = min(2, len(case.unlearners))
     afters = min(MOST_AFTERS, models * per_job // (1 + per_job), models - 2)
     count = models - afters
     # A few forgotten records would give the attacks too few examples.
@@ -83,9 +83,9 @@ def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> list[ShadowJo
             decoys.append(available[index % 2 :: 2][:wanted])
             homes.append(rng.permutation(rows)[: len(decoys[-1])])
         turns = range(index * afters // count, (index + 1) * afters // count)
-        methods = tuple(case.unlearners[turn % len(case.unlearners)] for turn in turns)
-        if case.compares and methods:
-            methods = tuple(case.unlearners)
+        methods = tuple(
+            own[turn % len(own)] for own in case.rivals or [case.unlearners] for turn in turns
+        )
         chosen = np.concatenate(decoys)
         if not len(chosen):
             raise InputError(

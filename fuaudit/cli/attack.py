@@ -53,6 +53,7 @@ def attack(
     attacks: Annotated[
         str | None, o.option("--attacks", "A,B|all", "Attacks besides those behind the checks.")
     ] = None,
+    defense: o.Defense = None,
     shadows: o.Shadows = None,
     threat: o.Threat = None,
     limits: o.Limits = None,

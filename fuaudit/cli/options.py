@@ -57,10 +57,10 @@ History = Annotated[
     str | None, option("--history", "LEVEL", "What to store: none, globals or updates (default).")
 ]
 
-Method = Annotated[
-    str,
-    option("--method", "NAME", "A name from `list`, or file.py:function, which runs that code."),
-]
+METHOD = option(
+    "--method", "NAME", "A name from `list`, or file.py:function, which runs that code."
+)
+Method = Annotated[str, METHOD]
 Request = Annotated[
     list[str] | None,
     option(
@@ -72,6 +72,9 @@ Request = Annotated[
 ]
 Set = Annotated[
     list[str] | None, option("--set", "NAME=VALUE", "A setting of the method; see `list`.")
+]
+Defense = Annotated[
+    list[str] | None, option("--defense", "NAME[:ARG]", "A defense from `list`. Repeatable.")
 ]
 Shadows = Annotated[int | None, option("--shadows", "N", "Shadow models in all.")]
 Threat = Annotated[

@@ -23,6 +23,12 @@ def reconstruct(
     gradient: Annotated[
         Path | None, o.option("--gradient", "FILE", "A batch's mean gradient, named as in MODEL.")
     ] = None,
+    from_client: Annotated[
+        bool,
+        typer.Option(
+            "--from-client", help="The second is a client's trained model, not an unlearned one."
+        ),
+    ] = False,
     data: Annotated[
         str | None,
         o.option("--data", "NAME|FILE", "Records for a simulated client, and for the attacker."),
@@ -61,6 +67,7 @@ def reconstruct(
     lr: Annotated[
         float | None, o.option("--lr", "RATE", "Its learning rate. Default: 0.1.")
     ] = None,
+    defense: o.Defense = None,
     save_trap: Annotated[
         Path | None, o.option("--save-trap", "FILE", "Keep the trapped model.")
     ] = None,
@@ -99,7 +106,7 @@ def reconstruct(
     from fuaudit.api.reconstruct import reconstruct
     from fuaudit.report import rebuilt
 
-    rebuilt.check_names(out, picture)
+    rebuilt.check_names(out, picture, force)
     with showing_progress(quiet):
         result = reconstruct(**arguments)
     deliver(result, json, quiet, rebuilt.render_reconstruction(result))

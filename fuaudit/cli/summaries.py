@@ -8,11 +8,12 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fuaudit.api.catalog import Catalog
+from fuaudit.api.catalog import AttackEntry, Catalog, DefenseEntry, Entry, UnlearnerEntry
 from fuaudit.api.inspect import InspectResult
 from fuaudit.api.train import TrainResult
 from fuaudit.api.unlearn import UnlearnResult
 from fuaudit.errors import some
+from fuaudit.report.terminal import render_audit
 from fuaudit.report.text import plain_table, printable
 
 MOST_TENSORS = 24
@@ -23,6 +24,7 @@ def render_training(result: TrainResult) -> str:
         f"Trained {result.model} on {result.records['train']:,} records of {result.data}, with "
         f"{result.clients} clients and {result.rounds} rounds. Test accuracy: "
         f"{result.test_accuracy:.1%}. Wrote {result.before}."
+        + (f" {result.privacy.statement}" if result.privacy else "")
     )
 
 
@@ -31,24 +33,43 @@ def render_unlearning(result: UnlearnResult) -> Group:
     lines.append(
         printable(
             f"Removed {' and '.join(result.request)} ({result.forgotten:,} records) with "
-            f"{result.method} in {result.seconds:.1f} s. Wrote {result.after}."
+            f"{' and '.join([result.method, *result.defenses])} in {result.seconds:.1f} s. "
+            + (f"Wrote {result.after}." if result.after else "Nothing was written.")
         )
     )
+    lines += [result.privacy.statement] if result.privacy else []
     if result.never_trained:
         lines.append(f"{result.never_trained:,} more listed rows were never trained on.")
     table = plain_table("Accuracy", "Forgotten", "Retained", "Unseen")
     for name, accuracies in result.accuracy.items():
         table.add_row(name, *(f"{value:.1%}" for _, value in accuracies))
-    return Group(*lines, "", table, "")
+    if not result.attempts:
+        return Group(*lines, "", table, "")
+    verdicts = some(own.verdict for own in result.attempts)
+    return Group(
+        *lines,
+        "",
+        table,
+        "",
+        f"The client's own audits: {verdicts}. The last one:",
+        render_audit(result.attempts[-1]),
+        "",
+    )
 
 
 def next_steps(result: UnlearnResult, folder: Path) -> list[str]:
     def command(*words: object) -> str:
         return "  " + printable(shlex.join(["fuaudit", *map(str, words)]))
 
+    if not result.after:
+        return []
     place = ["--dir", folder] * (folder != Path())
     beside = place * (result.before.parent != folder)
-    lines = ["Accuracy does not show whether it worked. To find out:"]
+    lines = [
+        "A server has more data. For its audit:"
+        if result.attempts
+        else "Accuracy does not show whether it worked. To find out:"
+    ]
     lines += [
         command("attack", result.before, own, *beside)
         for own in (result.after, result.upload)
@@ -75,20 +96,25 @@ def _setting(value: object) -> str:
     )
 
 
+def _details(entry: Entry) -> str:
+    if isinstance(entry, UnlearnerEntry):
+        settings = ", ".join(f"{key}={_setting(value)}" for key, value in entry.settings.items())
+        return (
+            f". Run by: {entry.actor}. Needs: {', '.join(entry.needs)}"
+            + f", and --scheme {entry.scheme}" * bool(entry.scheme)
+            + f". Removes: {', '.join(entry.scopes)}. Settings: {settings or 'none'}"
+        )
+    if isinstance(entry, DefenseEntry):
+        return f". Use: {entry.command} --defense {entry.usage}"
+    return " (default)" * (isinstance(entry, AttackEntry) and entry.default)
+
+
 def render_catalog(catalog: Catalog) -> Group:
-    details = {
-        entry.name: f". Run by: {entry.actor}. Needs: {', '.join(entry.needs)}"
-        + f", and --scheme {entry.scheme}" * bool(entry.scheme)
-        + f". Removes: {', '.join(entry.scopes)}. Settings: "
-        + (", ".join(f"{key}={_setting(value)}" for key, value in entry.settings.items()) or "none")
-        for entry in catalog.unlearners
-    }
-    details |= {entry.name: " (default)" for entry in catalog.attacks if entry.default}
     parts: list[RenderableType] = []
     for kind, entries in catalog:
         grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
         for entry in entries:
-            grid.add_row(entry.name, entry.summary + details.get(entry.name, ""))
+            grid.add_row(entry.name, entry.summary + _details(entry))
         heading = Text(kind.replace("datasets", "data sets").capitalize(), "bold")
         parts += [heading, grid if entries else "  none", ""]
     return Group(*parts[:-1])

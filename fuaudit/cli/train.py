@@ -25,6 +25,7 @@ def train(
     participation: o.Participation = None,
     scheme: o.Scheme = None,
     history: o.History = None,
+    defense: o.Defense = None,
     config: o.Config = None,
     dir: o.Dir = Path(),
     seed: o.Seed = None,

@@ -11,7 +11,7 @@ EXAMPLE = "fuaudit unlearn --method federaser --forget client:3"
 
 
 def unlearn(
-    method: o.Method,
+    method: Annotated[str | None, o.METHOD] = None,
     forget: o.Request = None,
     settings: o.Set = None,
     out: Annotated[Path | None, o.option("--out", "FILE", "Default: after.safetensors.")] = None,
@@ -22,6 +22,14 @@ def unlearn(
     continue_: Annotated[
         bool, typer.Option("--continue", help="Start from the last after model.")
     ] = False,
+    defense: o.Defense = None,
+    verify: Annotated[
+        bool,
+        typer.Option(
+            "--verify", help="The client unlearns and audits alone, and writes only on a pass."
+        ),
+    ] = False,
+    limits: o.Limits = None,
     data: o.Data = None,
     label: o.Label = None,
     drop: o.Drop = None,
@@ -50,13 +58,16 @@ def unlearn(
     """Remove records from the run's before model.
 
     In a folder with no run, it first trains one with the options of `train`, and by default
-    removes the first client.
+    removes the first client. With --verify, the method is redistill unless you name another, and
+    the exit code is the verdict.
     """
     arguments = o.api_arguments(locals())
     arguments["settings"] = o.assignments("--set", settings)
+    arguments["limits"] = o.assignments("--limit", limits)
     from fuaudit.api.unlearn import unlearn
     from fuaudit.cli.summaries import next_steps, render_unlearning
 
     with showing_progress(quiet):
         result = unlearn(**arguments)
     deliver(result, json, quiet, render_unlearning(result), *next_steps(result, dir))
+    raise typer.Exit(result.exit_code)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
@@ -15,6 +15,8 @@ from fuaudit import progress
 from fuaudit.arrays import Floats, Rows
 from fuaudit.data.records import Records
 from fuaudit.engine.loop import train_stack
+from fuaudit.engine.per_record import PrivateSteps
+from fuaudit.engine.stacks import MappedStack, SingleStack
 from fuaudit.engine.strategy import choose_strategy, use_fastest_layout
 from fuaudit.engine.task import Program, Recipe, Task, Trainer, together
 from fuaudit.models.architecture import Architecture
@@ -71,7 +73,21 @@ class Engine:
         with self.seeded(tasks[0].seed), torch.enable_grad():
             if trainer := tasks[0].recipe.trainer:
                 return [self._train_with(trainer, task) for task in tasks]
-            stack = self.strategy.stack(self.module.train(), [task.start for task in tasks])
+            kind, recipe = self.strategy.stack, tasks[0].recipe
+            if recipe.dropout and kind is MappedStack:
+                if len(tasks) > 1:
+                    return [self._train_together([task])[0] for task in tasks]
+                kind = SingleStack
+            stack = kind(self.module.train(), [task.start for task in tasks])
+            if recipe.dropout:
+                stack.dropout = _dropping(tasks, self.device)
+            if recipe.clip:
+                tasks = [
+                    task
+                    if task.loss or task.gradient_rule
+                    else replace(task, gradient_rule=PrivateSteps(self, task))
+                    for task in tasks
+                ]
             return train_stack(stack, tasks, self.records)
 
     def _train_with(self, trainer: Trainer, task: Task) -> State:
@@ -123,3 +139,19 @@ class Engine:
 
     def accuracy(self, state: State, rows: Rows) -> float:
         return float(np.mean(self.logits(state, rows).argmax(1) == self.labels(rows)))
+
+
+def _dropping(
+    tasks: Sequence[Task], device: torch.device
+) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Each model's masks come from its own seed, whatever trains beside it."""
+    rngs, share = (
+        [torch.Generator(device).manual_seed(task.seed) for task in tasks],
+        tasks[0].recipe.dropout,
+    )
+
+    def drop(x: torch.Tensor) -> torch.Tensor:
+        drawn = [torch.rand(x.shape[1:], generator=rng, device=device) for rng in rngs[: len(x)]]
+        return x * ((torch.stack(drawn) >= share) / (1 - share))
+
+    return drop

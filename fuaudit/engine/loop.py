@@ -27,7 +27,12 @@ class _Batch:
 
     def losses(self, logits: Tensor) -> Tensor:
         """Each record's part of its model's mean loss."""
-        losses = nn.functional.cross_entropy(logits.mT, self.labels, reduction="none")
+        losses = nn.functional.cross_entropy(
+            logits.mT,
+            self.labels,
+            reduction="none",
+            label_smoothing=self.tasks[0].recipe.label_smoothing,
+        )
         if any(task.loss for task in self.tasks):
             own = zip(self.tasks, logits, self.labels, self.rows, losses, strict=True)
             losses = torch.stack(

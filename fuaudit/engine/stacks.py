@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import torch
@@ -39,6 +40,8 @@ class Stack(ABC):
 
     def __init__(self, module: nn.Module, starts: Sequence[State]) -> None:
         self.module, self.starts = module, starts
+        self.dropout: Callable[[Tensor], Tensor] = lambda x: x
+        """Acts on what each dense layer is fed by another layer, as `[models, batch, ...]`."""
         self.names = [name for name, p in module.named_parameters() if p.requires_grad]
 
     @abstractmethod
@@ -70,9 +73,11 @@ class DenseStack(Stack):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Backward]:
         models, x = len(x), x.flatten(2)
-        inputs, outputs = [], []
+        inputs: list[Tensor] = []
+        outputs = []
         for name, layer in self.layers:
             if isinstance(layer, nn.Linear):
+                x = self.dropout(x) if inputs else x
                 inputs.append(x.detach())
                 bias = self.parameters[f"{name}.bias"][:models, None]
                 x = torch.baddbmm(bias, x, self.parameters[f"{name}.weight"][:models])
@@ -117,11 +122,18 @@ class SingleStack(Stack):
         super().__init__(module, starts)
         (start,) = starts
         module.load_state_dict(start)
+        weighted = [layer for layer in module.modules() if list(layer.parameters(recurse=False))]
+        self.hidden = [layer for layer in weighted[1:] if isinstance(layer, nn.Linear)]
         self.leaves = [module.get_parameter(name) for name in self.names]
         self.parameters = {name: module.get_parameter(name).detach()[None] for name in self.names}
 
     def forward(self, x: Tensor) -> tuple[Tensor, Backward]:
-        logits = self.module(x[0])[None]
+        with ExitStack() as hooks:
+            for layer in self.hidden:
+                hooks.enter_context(
+                    layer.register_forward_pre_hook(lambda _, fed: self.dropout(fed[0][None])[0])
+                )
+            logits = self.module(x[0])[None]
         return logits, lambda loss: [g[None] for g in _gradients(loss, self.leaves)]
 
     def state(self, model: int) -> State:

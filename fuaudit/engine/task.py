@@ -24,6 +24,12 @@ class Recipe:
     weight_decay: float = 0.0
     epochs: float = 1
     batch_size: int = 32
+    label_smoothing: float = 0
+    dropout: float = 0
+    clip: float = 0
+    """Above 0, steps are those of DP-SGD."""
+    noise_multiplier: float = 0
+    secret: int = field(default=0, repr=False)
     trainer: Trainer | None = None
     """The user's own training, in place of all the above: (x, y, start, seed) to weights."""
 

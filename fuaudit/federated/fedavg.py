@@ -12,7 +12,7 @@ from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Program, Recipe, Task
 from fuaudit.federated.history import Listener, Round
 from fuaudit.models.architecture import Architecture
-from fuaudit.models.state import State, differences, moved
+from fuaudit.models.state import State, added, differences, moved, normal_like
 from fuaudit.seeds import derive, generator
 
 
@@ -32,6 +32,24 @@ class Scheme:
 
 
 @dataclass(frozen=True)
+class ClientPrivacy:
+    """DP-FedAvg (McMahan et al. 2018): the server clips each update, and adds noise to the sum."""
+
+    clip: float
+    noise_multiplier: float
+    expected_clients: float
+    secret: int = field(repr=False)
+
+    def aggregated(self, model: State, clients: list[int], updates: State, seed: int) -> Round:
+        squares = [u.reshape(len(u), -1).square().sum(1).cpu() for u in updates.values()]
+        lengths = sum(squares, torch.zeros(len(clients))).sqrt()
+        weights = (self.clip / (lengths + 1e-12)).clamp(max=1) / self.expected_clients
+        noise = normal_like(model, derive(seed, self.secret))
+        scale = self.noise_multiplier * self.clip / self.expected_clients
+        return Round(added(moved(model, updates, weights), noise, scale), clients, weights, updates)
+
+
+@dataclass(frozen=True)
 class Federation:
     """Who holds which rows, and how they train. Central training is one client and one round."""
 
@@ -43,6 +61,9 @@ class Federation:
     """The chance that a client joins a round."""
     server: Rows = field(default_factory=lambda: np.arange(0))
     """The server's own records, which no client holds."""
+    spare: Mapping[int, Rows] = field(default_factory=dict)
+    """Records that each client holds, and never trains on."""
+    privacy: ClientPrivacy | None = None
     scheme: Scheme = field(default_factory=Scheme)
     local_rule: Callable[[Task, int, int], Task] | None = None
     """Changes a client's task, given the round's number and the client."""
@@ -96,10 +117,12 @@ class Federation:
 def one_round(federation: Federation, model: State, number: int) -> Program[Round]:
     joined = federation.in_round(number)
     sizes = torch.tensor([len(rows) for rows in joined.clients.values()])
-    if not len(sizes):
-        return Round(model, [], sizes, {})
     trained = yield [joined.task(model, number, client) for client in joined.clients]
-    updates, weights = differences(trained, model), sizes / sizes.sum()
+    updates, weights = differences(trained, model) if trained else {}, sizes / sizes.sum()
+    if federation.privacy:
+        return federation.privacy.aggregated(
+            model, [*joined.clients], updates, derive(federation.seed, number)
+        )
     return Round(moved(model, updates, weights), list(joined.clients), weights, updates)
 
 

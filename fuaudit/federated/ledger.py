@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from fuaudit.arrays import Rows
 from fuaudit.data.requests import Request
 from fuaudit.errors import reading
+from fuaudit.federated.privacy import Guarantee
 from fuaudit.federated.run import AFTER, PRIVATE
 from fuaudit.files import write_whole
 
@@ -26,6 +27,8 @@ class Entry(BaseModel):
     kind: list[int]
     file: str = AFTER
     """Where the after model was written, from the run's folder."""
+    defenses: list[str] = []
+    privacy: Guarantee | None = None
     earlier: list[str] = []
     """The methods of the requests that it followed on from. `rows` has theirs too."""
 

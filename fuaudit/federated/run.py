@@ -1,6 +1,7 @@
 """A run: one federation, its data, and the folder that records them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from pydantic import BaseModel
 
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import Encoding
-from fuaudit.data.partitions import Role, Split
+from fuaudit.data.partitions import Role, Split, by_group
 from fuaudit.data.readers import is_name, read_data
 from fuaudit.data.tensors import save_tensors
 from fuaudit.engine.engine import Engine
@@ -20,13 +21,16 @@ from fuaudit.engine.task import Recipe
 from fuaudit.errors import InputError, reading
 from fuaudit.federated.fedavg import Federation, Scheme
 from fuaudit.federated.history import StoredHistory
+from fuaudit.federated.privacy import protected
 from fuaudit.federated.schemes import parse_scheme
 from fuaudit.files import sha256, write_whole
+from fuaudit.models.architecture import has_batch_norm
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.loading import weights_for
 from fuaudit.models.outputs import reading_logits
 from fuaudit.models.specs import for_data
 from fuaudit.models.state import State, on_device
+from fuaudit.seeds import new_secret
 from fuaudit.settings import FORMAT, DataOptions, ModelOptions, Settings, TrainingOptions
 from fuaudit.settings_file import SETTINGS_FILE, with_paths, within, write_settings
 from fuaudit.usercode import names_code, running, same_code
@@ -37,6 +41,7 @@ HISTORY = "history"
 PRIVATE = "private"
 MANIFEST = f"{PRIVATE}/run.json"
 SPLIT = f"{PRIVATE}/split.safetensors"
+RECIPE = {"optimizer", "lr", "momentum", "weight_decay", "epochs", "batch_size"}
 
 
 class Manifest(BaseModel):
@@ -53,6 +58,8 @@ class Manifest(BaseModel):
     before_sha256: str = ""
     history_sha256: list[str] = []
     is_purged: bool = False
+    secret: int = 0
+    """Seeds the noise of differential privacy."""
 
     @property
     def holds_updates(self) -> bool:
@@ -86,20 +93,41 @@ class Run:
             f"{self.data.name}: its records do not fit {model}", "Choose another --model."
         ):
             architecture = reading_logits(architecture, records.x[:2], len(encoding.classes))
+        if self.manifest.training.epsilon and (
+            has_batch_norm(architecture.template) or self.manifest.training.scheme != Scheme.name
+        ):
+            raise InputError(
+                "Differential privacy needs plain FedAvg, and a model without BatchNorm, whose "
+                "statistics would escape it. Choose another --model or --scheme."
+            )
         return Engine(self.federation.scheme.architecture(architecture), records, self.device)
 
     @cached_property
     def federation(self) -> Federation:
-        training = self.manifest.training
-        return Federation(
+        return self.federation_under(self.manifest.training)
+
+    def federation_under(self, training: TrainingOptions) -> Federation:
+        spare = self.split.rows(Role.SHADOW)
+        plain = Federation(
             self.split.clients(),
             recipe_of(training),
             training.rounds,
             training.seed,
             training.participation,
-            self.split.rows(Role.SERVER),
-            parse_scheme(training.scheme),
+            server=self.split.rows(Role.SERVER),
+            spare=by_group(spare, self.split.client[spare]),
+            scheme=parse_scheme(training.scheme),
         )
+        return protected(plain, training, self.manifest.secret)
+
+    def under(self, options: Mapping[str, Any]) -> "Run":
+        """The same data and clients, to be trained in another way. It has no files of its own."""
+        changes = {
+            "training": self.manifest.training.under(options),
+            "is_purged": False,
+            "secret": new_secret(),
+        }
+        return replace(self, manifest=self.manifest.model_copy(update=changes))
 
     @cached_property
     def history(self) -> StoredHistory:
@@ -129,6 +157,8 @@ class Run:
         split = {"client": self.split.client.astype(np.int32), "role": self.split.role}
         write_whole(self.folder / SPLIT, safetensors.numpy.save(split))
         sections: dict[str, Any] = self.manifest.model_dump(include={"data", "model", "training"})
+        if not self.manifest.training.epsilon:
+            del sections["training"]["privacy_unit"], sections["training"]["clip"]
         write_settings(self.folder / SETTINGS_FILE, sections)
         save_tensors(self.folder / BEFORE, before)
         self.manifest.split_sha256 = sha256(self.folder / SPLIT)
@@ -137,7 +167,7 @@ class Run:
 
 
 def recipe_of(training: TrainingOptions) -> Recipe:
-    return Recipe(**training.model_dump(include=set(Recipe.__dataclass_fields__) - {"trainer"}))
+    return Recipe(**training.model_dump(include=RECIPE))
 
 
 def holds_run(folder: Path) -> bool:

@@ -16,6 +16,7 @@ from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Recipe, Trainer
 from fuaudit.errors import InputError
 from fuaudit.federated.fedavg import Federation
+from fuaudit.federated.privacy import protected
 from fuaudit.intake.recipe import USUAL_EPOCHS, Likeness, fit_recipe, recipes, seconds_per_record
 from fuaudit.intake.sets import Sets
 from fuaudit.models.architecture import Architecture
@@ -139,7 +140,7 @@ def plan_training(
     everyone = dict(fitted.clients)
     for client, rows in by_group(forget, homes).items():
         everyone[client] = np.concatenate([everyone.get(client, rows[:0]), rows])
-    federation = replace(fitted, clients=everyone)
+    federation = protected(replace(fitted, clients=everyone), options, seed)
     return federation, _described(
         federation, len(fitted.rows) + deleted, is_fitted
     ) if shadows else "No shadows were trained."

@@ -39,6 +39,11 @@ class Architecture:
         named = self.template.named_parameters(remove_duplicate=False)
         return frozenset(name for name, parameter in named if parameter.requires_grad)
 
+    def as_saved(self, state: State) -> State:
+        """Under the names of the user's checkpoint."""
+        saved = {own: name for name, own in self.saved_names.items()}
+        return {saved.get(name, name): tensor for name, tensor in state.items()}
+
     def then(self, change: Callable[[nn.Module], object]) -> "Architecture":
         """The same architecture, with `change` applied to each instance."""
 

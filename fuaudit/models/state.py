@@ -35,6 +35,12 @@ def mean_of(states: Sequence[State], sizes: Sequence[float]) -> State:
     return moved(states[0], differences(states, states[0]), torch.tensor(sizes) / sum(sizes))
 
 
+def normal_like(state: State, seed: int) -> State:
+    rng = torch.Generator().manual_seed(seed)
+    floats = {name: tensor for name, tensor in state.items() if tensor.is_floating_point()}
+    return {name: torch.randn(t.shape, generator=rng).to(t) for name, t in floats.items()}
+
+
 def only(state: State, names: Container[str]) -> State:
     return {name: tensor for name, tensor in state.items() if name in names}
 

@@ -60,9 +60,10 @@ def describe_records(
         figures["summary"] = f"{exact:,} of {total:,} records were rebuilt exactly{more}."
         if close and not exact:
             figures["summary"] = f"{close:,} of {total:,} records were rebuilt recognisably."
-        if (blurred := int((scored.isolated & ~scored.close).sum())) > 0:
-            figures["summary"] += (
-                f" {blurred:,} others were singled out, but earlier layers blur them."
+        if (isolated := int(scored.isolated.sum())) > close:
+            figures["summary"] = (
+                f"{isolated:,} of {total:,} records were singled out exactly. The earlier layers "
+                f"blur some, so look at the --picture: {close:,} are very near the original."
             )
         matched = (scored.close | scored.isolated | (found.first is None)) & (scored.claim >= 0)
         figures["originals"] = np.full(x.shape, np.nan, np.float32)

@@ -60,4 +60,6 @@ def _is_shut(weight: Tensor, bias: Tensor) -> bool:
     edge = weight.std() * (weight.shape[0] ** 0.5 + weight.shape[1] ** 0.5)
     is_random = torch.linalg.matrix_norm(weight, 2) < 1.15 * edge
     certainty = -bias.mean() / (bias.std() / len(bias) ** 0.5)
-    return bool(is_random and certainty > 4.5 and -bias.mean() > 0.02 * weight.norm(dim=1).mean())
+    is_low = certainty > 4.5 and -bias.mean() > 0.02 * weight.norm(dim=1).mean()
+    is_large = certainty > 2 and bias.square().mean() > 25 * weight.var()
+    return bool(is_random and (is_low or is_large))

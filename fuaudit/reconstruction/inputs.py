@@ -1,6 +1,7 @@
 """From what the first dense layer was fed, back to the records."""
 
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor, nn
 
 from fuaudit.reconstruction.layer import FirstLayer
@@ -21,8 +22,14 @@ def as_inputs(first: FirstLayer, features: Tensor, shadow: Tensor) -> Tensor:
         return first.sample[:0]
     if not first.sample.is_floating_point():
         (table,) = (own.weight for own in first.earlier.values() if isinstance(own, nn.Embedding))
-        places = features.float().reshape(-1, table.shape[1]).split(4096)
-        return torch.cat([torch.cdist(own, table.float()).argmin(1) for own in places]).view(shape)
+        tree, places = (
+            KDTree(table.cpu().numpy()),
+            features.reshape(-1, table.shape[1]).nan_to_num(0, 0, 0),
+        )
+        # A record lies on the table, so a rough search loses only the mixtures' nearest words.
+        return torch.as_tensor(
+            tree.query(places.cpu().numpy(), eps=3)[1], device=table.device
+        ).view(shape)
     probe = torch.linspace(-1, 1, first.sample.numel()).to(features).view(first.sample.shape)
     if first.features(probe).equal(probe.flatten(1)):
         return features.view(shape)

@@ -90,12 +90,15 @@ def _negated(found: _Peeled, readings: Tensor, where: Tensor, left: Tensor) -> T
 
 def commonest(ratios: Tensor, window: float) -> float | None:
     """The single records' ratios all equal the update's scale, and the mixtures' scatter."""
-    ordered = ratios[ratios.isfinite() & (ratios > 0)].log().sort()[0]
-    if not len(ordered):
-        return None
-    ends = torch.searchsorted(ordered, ordered + window)
-    votes, start = (ends - torch.arange(len(ends), device=ends.device)).max(0)
-    return float(ordered[start + votes // 2].exp()) if votes >= FEWEST_VOTES else None
+    best, scale = FEWEST_VOTES - 1, None
+    for sign in (1, -1):
+        ordered = (sign * ratios[ratios.isfinite() & (sign * ratios > 0)]).log().sort()[0]
+        if len(ordered):
+            ends = torch.searchsorted(ordered, ordered + window)
+            votes, start = (ends - torch.arange(len(ends), device=ends.device)).max(0)
+            if votes > best:
+                best, scale = int(votes), sign * float(ordered[start + votes // 2].exp())
+    return scale
 
 
 def _refit(cells: Cells, found: _Peeled, left: Tensor, closed: Tensor) -> bool:

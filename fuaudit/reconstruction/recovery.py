@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fuaudit import progress
+from fuaudit.engine.gradients import as_matrix
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.state import State, only, relative_distance
 from fuaudit.reconstruction.cells import Cells, distinct
 from fuaudit.reconstruction.detection import trap_signs
 from fuaudit.reconstruction.inputs import as_inputs
 from fuaudit.reconstruction.labels import infer_labels
-from fuaudit.reconstruction.layer import FirstLayer, NotApplicable, loaded
+from fuaudit.reconstruction.layer import FirstLayer, NotApplicable, layers_in_order, loaded
 from fuaudit.reconstruction.matching import CONVINCING, MATCHERS, match
 from fuaudit.reconstruction.peeling import peel
 from fuaudit.reconstruction.separation import separate
@@ -51,73 +52,100 @@ def recover(
     """`count` is the number of records, if the attacker knows it. Raises `NotApplicable`."""
     if probe in MATCHERS:
         return _matched(target, update, count, seed, probe)
+    if probe == "rows":
+        return read_rows(target, update)
     matcher = "unlearning-inversion" if update.end else "inverting-gradients"
+    found, doubt = None, None
     try:
-        found = _from_first_layer(target, update, count, seed, probe)
+        first = _first_layer(target, update)
+        found, doubt = _unmixed(first, target, update, count, seed), _blurring(first, update)
     except NotApplicable as reason:
-        if probe == "rows":
-            raise
-        try:
-            return _matched(target, update, count, seed, matcher)
-        except NotApplicable as other:
-            raise NotApplicable(f"{reason} {other}") from None
-    if not len(found.x) and probe == "best":
-        try:
-            return _matched(target, update, count, seed, matcher)
-        except NotApplicable as reason:
-            # Earlier layers that moved blur the rows, so finding nothing there shows nothing.
-            if (
-                update.end
-                and found.first
-                and any(
-                    update.change.get(f"{n}.weight", torch.zeros(1)).any()
-                    for n in found.first.earlier
-                )
-            ):
-                raise NotApplicable(
-                    f"The layers before its first dense one moved. {reason}"
-                ) from None
+        doubt = str(reason)
+    if found and len(found.x):
+        return found
+    try:
+        return _matched(target, update, count, seed, matcher)
+    except NotApplicable as reason:
+        if doubt or not found:
+            raise NotApplicable(f"{doubt} {reason}") from None
     return found
 
 
-def _from_first_layer(
-    target: Target, update: Update, count: int | None, seed: int, probe: str
-) -> Recovered:
+def read_rows(target: Target, update: Update, inputs_only: bool = False) -> Recovered:
+    """Every row over its bias, as published, with no judging of which are single records.
+
+    With `inputs_only`, it does not go back through earlier layers.
+    """
+    name, layer = next(
+        iter(layers_in_order(loaded(target.architecture, target.state), target.shadow[:1]).items())
+    )
+    is_direct = isinstance(layer, nn.Linear) and layer.in_features == target.shadow[0].numel()
+    first = None
+    try:
+        if inputs_only and not is_direct:
+            raise NotApplicable("Its first layer is not a dense one.")
+        first = _first_layer(target, update)
+        rows = Cells(first, update).sums
+    except NotApplicable:
+        # This much needs neither a ReLU nor a hidden layer.
+        if not is_direct or f"{name}.bias".lstrip(".") not in update.change:
+            raise
+        rows = as_matrix(update.change, name).double()
+    rows = rows[rows[:, -1] != 0]
+    features = rows[:, :-1] / rows[:, -1:]
+    x = (
+        as_inputs(first, features, target.shadow)
+        if first
+        else features.view(-1, *target.shadow.shape[1:])
+    )
+    return Recovered("rows", x, first, features)
+
+
+def _first_layer(target: Target, update: Update) -> FirstLayer:
     first = FirstLayer(target.architecture, target.state, target.shadow)
     if first.names[0] not in update.change or first.matrix.numel() > MOST_VALUES:
         raise NotApplicable("Its first dense layer is not in the update, or is too large to probe.")
-    if not target.shadow.is_floating_point() and first.matrix.shape[1] - 1 != target.shadow[
-        0
-    ].numel() * sum(
-        own.weight.shape[1] for own in first.earlier.values() if isinstance(own, torch.nn.Embedding)
+    widths = [own.embedding_dim for own in first.earlier.values() if isinstance(own, nn.Embedding)]
+    if (
+        not target.shadow.is_floating_point()
+        and [(first.matrix.shape[1] - 1) / target.shadow[0].numel()] != widths
     ):
         raise NotApplicable("It pools the words before its first dense layer.")
-    cells = Cells(first, update)
-    if probe == "rows":
-        rows = cells.sums[cells.sums[:, -1] != 0]
-        features = rows[:, :-1] / rows[:, -1:]
-    else:
-        probe, features = _best(
-            cells, update, count, bool(trap_signs(only(target.state, first.names))), seed
+    return first
+
+
+def _blurring(first: FirstLayer, update: Update) -> str | None:
+    """Why finding nothing in this layer would show nothing."""
+    moved = {name.rpartition(".")[0] for name, change in update.change.items() if change.any()}
+    if moved and first.name not in moved:
+        return "Its first dense layer did not move."
+    if update.end and moved & first.earlier.keys():
+        return "The layers before its first dense one moved."
+    return None
+
+
+def _unmixed(
+    first: FirstLayer, target: Target, update: Update, count: int | None, seed: int
+) -> Recovered:
+    cells, probe = Cells(first, update), "peeling"
+    features, is_whole = peel(cells)
+    if not is_whole and count and not update.end:
+        # With few single records, the scale cannot be told from them.
+        features, is_whole = max(
+            (features, False), peel(cells, 1 / count), key=lambda own: len(own[0])
         )
+    if not is_whole and not cells.are_bins:
+        is_trap = trap_signs(only(target.state, first.names))
+        separated, is_whole = (features[:0], False) if is_trap else separate(first, update, seed)
+        if is_whole and len(separated):
+            features = features[:0]
+        elif update.end or not len(features):
+            # With the errors known, witnesses would only add mixtures that happen to agree.
+            features = torch.cat([features, witnessed(cells)])
+        probe = "separation" if len(separated) > len(features) else probe
+        features = torch.cat([features, separated])
+        features = features[distinct(features, 0.05)]
     return Recovered(probe, as_inputs(first, features, target.shadow), first, features)
-
-
-def _best(
-    cells: Cells, update: Update, count: int | None, is_trap: bool, seed: int
-) -> tuple[str, Tensor]:
-    peeled, is_whole = peel(cells, 1 / count if count and not update.end else None)
-    if is_whole or cells.are_bins:
-        return "peeling", peeled
-    separated, is_whole = (peeled[:0], False) if is_trap else separate(cells.first, update, seed)
-    if is_whole and len(separated):
-        return "separation", separated
-    # With the errors known, witnesses would only add mixtures that happen to agree.
-    others = witnessed(cells) if update.end or not len(peeled) else peeled[:0]
-    features = torch.cat([peeled, others, separated])
-    return "separation" if len(separated) > len(features) / 2 else "peeling", features[
-        distinct(features, 0.05)
-    ]
 
 
 def _matched(target: Target, update: Update, count: int | None, seed: int, name: str) -> Recovered:

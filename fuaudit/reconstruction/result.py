@@ -26,6 +26,7 @@ class ReconstructResult(Result):
     model: str
     probe: str | None = None
     trap: str | None = None
+    defenses: list[str] = Field(default_factory=list)
     claimed: int | None = None
     records: int | None = None
     """The distinct true records. This and the next four need them to be known."""

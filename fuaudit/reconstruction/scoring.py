@@ -6,7 +6,9 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from fuaudit.reconstruction.recovery import Recovered
+from fuaudit.reconstruction.layer import NotApplicable
+from fuaudit.reconstruction.recovery import Recovered, Target, read_rows
+from fuaudit.reconstruction.update import Update
 
 EXACT = 1e-4
 """The largest error in any value, as a share of the values' range."""
@@ -57,6 +59,27 @@ def score(found: Recovered, truth: Tensor, decoys: Tensor) -> Score:
     if found.probe != "rows":
         is_real[theirs] |= close[own]
     return Score(truth, claim, exact, close | exact, isolated, int(is_real.sum()))
+
+
+def in_single_rows(target: Target, update: Update, truth: Tensor, decoys: Tensor) -> Tensor:
+    """Which true records someone would recognise who just looked at each row of the update."""
+    truth = truth[_firsts(truth)]
+    try:
+        found = read_rows(target, update, inputs_only=True)
+    except NotApplicable:
+        return truth.new_zeros(len(truth), dtype=torch.bool)
+    seen = score(found, truth, decoys).close
+    if not len(decoys) or not len(found.x):
+        return seen
+    # Adam's steps keep little but each gradient's sign, which is a record's silhouette.
+    outlines = (found.x > 0.5, truth > decoys.min(), decoys > decoys.min())
+    return seen | _are_close(*(own.double() for own in outlines))
+
+
+def _are_close(claims: Tensor, truth: Tensor, decoys: Tensor) -> Tensor:
+    gaps, nearest = _distances(truth, claims).min(1)
+    sides = (_distances(own, decoys[:MOST_DECOYS]).amin(1) for own in (truth, claims[nearest]))
+    return gaps < CLOSE * torch.minimum(*sides)
 
 
 def _firsts(records: Tensor) -> Tensor:

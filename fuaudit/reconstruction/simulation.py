@@ -1,13 +1,18 @@
 """Playing both sides: a server that may plant a trap, and a client that answers with an update."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 import torch
 
 from fuaudit.data.records import Records
+from fuaudit.defenses.base import Defense
+from fuaudit.defenses.updates import Aggregation, LargerBatch, TensorDefense
 from fuaudit.engine.task import Recipe
 from fuaudit.errors import pick
-from fuaudit.reconstruction.layer import has_plain_errors
+from fuaudit.models.state import State, added, mean_of
+from fuaudit.reconstruction.layer import FirstLayer, has_plain_errors, loaded
 from fuaudit.reconstruction.recovery import Target, recover
 from fuaudit.reconstruction.scoring import score
 from fuaudit.reconstruction.traps import TRAPS, Trapper
@@ -21,51 +26,109 @@ PEELED_PER_UNIT = 3
 
 @dataclass(frozen=True)
 class Client:
-    batch: Records
+    """How an update is made. The server knows all of it."""
+
     recipe: Recipe | None = None
-    """How it trains. Without one, it sends one gradient."""
+    """Without one, the client sends one gradient."""
+    defenses: Sequence[Defense] = ()
 
-    def update(self, target: Target, seed: int) -> Update:
-        model = target.architecture, target.state
-        if self.recipe:
-            return local_training(*model, self.batch, self.recipe, derive(seed, "client"))
-        return gradient_on(*model, self.batch, derive(seed, "client"))
+    @property
+    def clients(self) -> int:
+        return prod(own.clients for own in self.defenses if isinstance(own, Aggregation))
+
+    @property
+    def multiple(self) -> int:
+        """By how much the defenses multiply the records behind one update."""
+        return self.clients * prod(
+            own.times for own in self.defenses if isinstance(own, LargerBatch)
+        )
+
+    @property
+    def blurs(self) -> list[TensorDefense]:
+        return [own for own in self.defenses if isinstance(own, TensorDefense)]
+
+    def update(self, target: Target, records: Records, seed: int) -> Update:
+        model, sent = (target.architecture, target.state), []
+        parts = records.x.tensor_split(self.clients), records.y.tensor_split(self.clients)
+        for client, batch in enumerate(map(Records, *parts)):
+            own = derive(seed, "client", client)
+            plain = (
+                local_training(*model, batch, self.recipe, own)
+                if self.recipe
+                else gradient_on(*model, batch, own)
+            )
+            change, rng = plain.change, torch.Generator().manual_seed(own)
+            for defense in self.blurs:
+                change = defense.on(change, None, rng)
+            sent.append(replace(plain, change=change))
+        if len(sent) == 1:
+            return sent[0]
+        change = mean_of([own.change for own in sent], [1] * len(sent))
+        return Update(change, added(target.state, change, -1) if self.recipe else None)
 
 
-def strongest_trap(target: Target, trains_locally: bool) -> str:
-    """Bins stay apart only while their units keep the same weights and the errors can be redone."""
-    return (
-        "bins"
-        if has_plain_errors(target.architecture.template) and not trains_locally
-        else "quantile"
-    )
-
-
-def trapped(
-    target: Target, trap: str, records: int, recipe: Recipe | None, peels: bool, seed: int
-) -> Target:
-    """For a client with that many records, which trains by `recipe` or sends one gradient."""
+def trapped(target: Target, trap: str, records: int, peels: bool, seed: int) -> Target:
     trapper = Trapper(
         target.architecture, target.state, target.shadow, records, derive(seed, "trap")
     )
-    if trap == "quantile" and peels:
-        state = trapper.quantile(PEELED_PER_UNIT)
-    else:
-        state = pick(TRAPS, trap, "trap")(trapper)
-    if not recipe or trap == "bins":
-        return replace(target, state=state)
+    state = (
+        trapper.quantile(PEELED_PER_UNIT)
+        if trap == "quantile" and peels
+        else pick(TRAPS, trap, "trap")(trapper)
+    )
+    return replace(target, state=state)
 
-    # Large weights drift less as the client trains, but round more of its steps away.
-    x = target.shadow[:records]
-    labels = generator(seed, "rehearsal").integers(trapper.first.classes, size=len(x))
-    rehearsal = Client(Records(x, torch.as_tensor(labels, device=x.device)), recipe)
 
-    def rebuilt(own: Target) -> int:
+@dataclass(frozen=True)
+class Plan:
+    target: Target
+    trap: str | None
+    probe: str
+
+
+def best_plan(
+    target: Target, client: Client, records: int, traps: Sequence[str | None], probe: str, seed: int
+) -> Plan:
+    """Where it has a choice, the server rehearses on its own records, defenses and all."""
+    plans = list(_plans(target, client, records, traps, probe, seed))
+    if len(plans) == 1 or len(target.shadow) < 2 * client.clients + 2:
+        return plans[0]
+    x = target.shadow[: min(records, len(target.shadow) // 2)]
+    with torch.no_grad():
+        classes = loaded(target.architecture, target.state)(x[:2]).shape[1]
+    batch = Records(
+        x,
+        torch.as_tensor(
+            generator(seed, "rehearsal").integers(classes, size=len(x)), device=x.device
+        ),
+    )
+
+    def rebuilt(plan: Plan) -> int:
         found = recover(
-            own, rehearsal.update(own, seed), records, seed, "best" if peels else "rows"
+            plan.target, client.update(plan.target, batch, seed), len(x), seed, plan.probe
         )
-        scored = score(found, x, target.shadow[records:])
+        scored = score(found, x, target.shadow[len(x) :])
         return int(2 * scored.close.sum() + scored.isolated.sum())
 
-    scaled = ({name: scale * state[name] for name in trapper.first.names} for scale in SCALES)
-    return max((replace(target, state=state | own) for own in scaled), key=rebuilt)
+    return max(plans, key=rebuilt)
+
+
+def usual_traps(target: Target, client: Client) -> list[str]:
+    """Bins stay apart only while their units keep the same weights and the errors can be redone."""
+    is_plain = has_plain_errors(target.architecture.template) and not client.recipe
+    return ["bins"] * is_plain + ["quantile"] * (not is_plain or bool(client.blurs))
+
+
+def _plans(
+    target: Target, client: Client, records: int, traps: Sequence[str | None], probe: str, seed: int
+) -> Iterator[Plan]:
+    # A blurred update cannot be peeled, but its single rows may still be plain to see.
+    for own_probe in [probe, "rows"] if client.blurs and probe == "best" else [probe]:
+        for trap in traps:
+            own = trapped(target, trap, records, own_probe != "rows", seed) if trap else target
+            yield Plan(own, trap, own_probe)
+            # Large weights drift less as the client trains, but round more of its steps away.
+            for scale in SCALES[1:] if trap in ("quantile", "mirrored") and client.recipe else ():
+                names = FirstLayer(own.architecture, own.state, own.shadow).names
+                scaled: State = {name: scale * own.state[name] for name in names}
+                yield Plan(replace(own, state=own.state | scaled), trap, own_probe)

@@ -1,7 +1,7 @@
 """Pictures of results."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 
 from matplotlib.axes import Axes
@@ -10,8 +10,11 @@ from matplotlib.ticker import FormatStrFormatter, NullFormatter
 from matplotlib.transforms import Bbox
 
 from fuaudit.audit.checks import CHECKS
+from fuaudit.audit.result import Check
+from fuaudit.audit.result import Figure as Interval
+from fuaudit.report.defenses import name_of
 from fuaudit.report.text import printable
-from fuaudit.studies.result import CompareResult, MethodResult
+from fuaudit.studies.result import CompareResult, DefendResult
 
 # A shape as well as a colour, so that the colour is never the only sign.
 MARKS = {"pass": ("o", "#1a7f37"), "inconclusive": ("s", "#9a6700"), "fail": ("X", "#c1121f")}
@@ -26,51 +29,66 @@ def picture(figure: Figure, suffix: str) -> bytes:
     return buffer.getvalue()
 
 
+Point = tuple[str, float, Check | Interval]
+"""A name, its place across, and its figure."""
+
+
 def leakage_against_cost(result: CompareResult) -> Figure:
     done = [own for own in result.methods if own.status == "done"]
-    measured = [
-        n
-        for n in ("influence", "deletion_auc")
-        if any(n in own.checks and own.checks[n].value is not None for own in done)
+    panels: dict[str, list[Point]] = {
+        name: [
+            (own.name, own.figures["seconds"].value or 0, own.checks.get(name) or own.figures[name])
+            for own in done
+            if name in (*own.checks, *own.figures)
+        ]
+        for name in (
+            ("influence", "deletion_auc") if any(own.checks for own in done) else ("test_accuracy",)
+        )
+    }
+    return _scatters(panels, "Seconds to unlearn", is_log=True)
+
+
+def leakage_against_accuracy(result: DefendResult) -> Figure:
+    tried = [own for own in result.trials if own.checks]
+    name = "residual_auc" if result.threat == "after-only" else "deletion_auc"
+    points: list[Point] = [
+        (name_of(own), 100 * (own.checks["accuracy_drop"].value or 0), own.checks[name])
+        for own in tried
     ]
-    names = measured or ["test_accuracy"]
-    figure = Figure((6.5 * len(names), 5.5), dpi=130, layout="constrained")
-    panels = [figure.add_subplot(1, len(names), at + 1) for at in range(len(names))]
-    points = [_scatter(axes, done, name) for axes, name in zip(panels, names, strict=True)]
-    if measured:
+    return _scatters({name: points}, "Points of accuracy lost", is_log=False)
+
+
+def _scatters(panels: Mapping[str, Sequence[Point]], across: str, is_log: bool) -> Figure:
+    shown = {name: [p for p in points if p[2].value is not None] for name, points in panels.items()}
+    shown = {name: points for name, points in shown.items() if points} or shown
+    figure = Figure((max(9.5, 6.5 * len(shown)), 5.5), dpi=130, layout="constrained")
+    every = [figure.add_subplot(1, len(shown), at + 1, xlabel=across) for at in range(len(shown))]
+    for axes, (name, points) in zip(every, shown.items(), strict=True):
+        _scatter(axes, points, name, is_log)
+    if CHECKS.keys() & shown:
         handles = [
-            panels[0].plot([], [], mark, color=colour, label=name)[0]
+            every[0].plot([], [], mark, color=colour, label=name)[0]
             for name, (mark, colour) in MARKS.items()
         ]
+        title = "This check's verdict. The band is its allowed range."
         figure.legend(
-            handles=handles,
-            loc="outside lower center",
-            ncols=3,
-            frameon=False,
-            title="This check's verdict. The band is its allowed range.",
+            handles=handles, loc="outside lower center", ncols=3, frameon=False, title=title
         )
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
-    for axes, own in zip(panels, points, strict=True):
-        label_points(axes, own)
+    for axes, points in zip(every, shown.values(), strict=True):
+        label_points(axes, [(name, x, own.value or 0) for name, x, own in points])
     return figure
 
 
-def _scatter(
-    axes: Axes, methods: Sequence[MethodResult], name: str
-) -> list[tuple[str, float, float]]:
-    points, bars = [], []
-    for method in methods:
-        check, seconds = method.checks.get(name), method.figures["seconds"].value
-        own = check or method.figures.get(name)
-        if own and own.value is not None and seconds:
-            mark, colour = MARKS.get(check.verdict, NEUTRAL) if check else NEUTRAL
-            axes.plot(seconds, own.value, mark, color=colour, zorder=3)
-            points.append((method.name, seconds, own.value))
-            bars.append(([seconds, seconds], [own.low or own.value, own.high or own.value], colour))
-    limits = [method.checks[name].limit for method in methods if name in method.checks]
-    if limits:
-        floor, ceiling = CHECKS[name].allowed(limits[0])
+def _scatter(axes: Axes, points: Sequence[Point], name: str, is_log: bool) -> None:
+    marks = [
+        MARKS.get(own.verdict, NEUTRAL) if isinstance(own, Check) else NEUTRAL for *_, own in points
+    ]
+    for (_, x, own), (mark, colour) in zip(points, marks, strict=True):
+        axes.plot(x, own.value or 0, mark, color=colour, zorder=3)
+    for check in [own for *_, own in points if isinstance(own, Check)][:1]:
+        floor, ceiling = CHECKS[name].allowed(check.limit)
         axes.axhspan(
             max(floor, 0.5) if "auc" in name else floor,
             ceiling,
@@ -78,18 +96,24 @@ def _scatter(
             alpha=0.07,
             linewidth=0,
         )
-    title = f"{CHECKS[name].title} ({name})" if name in CHECKS else "Accuracy on unseen records"
-    axes.set(xscale="log", xlabel="Seconds to unlearn", title=title)
-    axes.margins(0.12)
+    axes.set_title(
+        f"{CHECKS[name].title} ({name})" if name in CHECKS else "Accuracy on unseen records"
+    )
+    if is_log:
+        axes.set_xscale("log")
+    elif any(x > 10 for _, x, _ in points):
+        axes.set_xscale("symlog", linthresh=5, linscale=2)
+        axes.set_xticks([0, 1, 2, 3, 4, 5, 10, 20, 50])
+    axes.margins(0.1)
     # One very wide interval must not squeeze all the points together.
     axes.set_ylim(axes.get_ylim())
-    for x, y, colour in bars:
-        axes.plot(x, y, color=colour, alpha=0.35, linewidth=1)
+    for (_, x, own), (_, colour) in zip(points, marks, strict=True):
+        if own.low is not None and own.high is not None:
+            axes.plot([x, x], [own.low, own.high], color=colour, alpha=0.35, linewidth=1)
     axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
     if axes.get_xlim()[1] > 20 * axes.get_xlim()[0]:
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.spines[["top", "right"]].set_visible(False)
-    return points
 
 
 def label_points(axes: Axes, points: Sequence[tuple[str, float, float]]) -> None:
@@ -110,7 +134,8 @@ def label_points(axes: Axes, points: Sequence[tuple[str, float, float]]) -> None
             label.set(
                 position=(side * (6 + abs(rise) / 3), rise), ha="left" if side > 0 else "right"
             )
-            if not label.get_window_extent().count_overlaps(taken):
+            box = label.get_window_extent()
+            if axes.bbox.x0 < box.x0 and box.x1 < axes.bbox.x1 and not box.count_overlaps(taken):
                 break
         taken.append(label.get_window_extent())
         if abs(rise) > 9:

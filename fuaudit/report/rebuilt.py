@@ -1,8 +1,10 @@
 """The result of `reconstruct`: its figures, and on request the records themselves."""
 
 import io
+from contextlib import suppress
 from math import isqrt
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 from rich.console import Group
@@ -13,13 +15,16 @@ from fuaudit.errors import InputError, some
 from fuaudit.reconstruction.result import THREATS, ReconstructResult
 from fuaudit.report.text import cell, check_picture_name, plain_table, printable
 
+MARK = b"Rebuilt by fuaudit"
 ACROSS, MOST_SHOWN = 12, 48
 
 
 def figures_of(result: ReconstructResult) -> dict[str, str]:
     shares = {
         "Rebuilt exactly (recall)": result.recall,
-        "Rebuilt recognisably (close)": result.close,
+        "Rebuilt recognisably (close)": result.close
+        if (result.close or 0) >= (result.isolated or 0)
+        else None,
         "Singled out at the dense layer (isolated)": result.isolated
         if result.isolated != result.recall
         else None,
@@ -33,7 +38,12 @@ def figures_of(result: ReconstructResult) -> dict[str, str]:
 def how(result: ReconstructResult) -> list[str]:
     used = [
         f"{kind}: {name}"
-        for kind, name in (("Model", result.model), ("trap", result.trap), ("probe", result.probe))
+        for kind, name in (
+            ("Model", result.model),
+            ("trap", result.trap),
+            ("probe", result.probe),
+            ("defense", " + ".join(result.defenses)),
+        )
         if name
     ]
     labels = some((f"{name} ({count})" for name, count in result.labels.items()), 12)
@@ -57,11 +67,19 @@ def render_reconstruction(result: ReconstructResult) -> Group:
     )
 
 
-def check_names(out: Path | None, picture: Path | None) -> None:
+def check_names(out: Path | None, picture: Path | None, force: bool) -> None:
     if out and out.suffix.lower() not in (".npz", ".csv"):
         raise InputError(f"{out}: end --out in .npz, or in .csv for tables and text.")
+    if out and out.exists() and not force and not _is_earlier_output(out):
+        raise InputError(f"{out}: exists, and may be your data. Use another --out, or --force.")
     if picture:
         check_picture_name(picture)
+
+
+def _is_earlier_output(path: Path) -> bool:
+    with suppress(OSError, BadZipFile), ZipFile(path) as archive:
+        return archive.comment == MARK
+    return False
 
 
 def records_file(result: ReconstructResult, path: Path) -> bytes:
@@ -77,6 +95,8 @@ def records_file(result: ReconstructResult, path: Path) -> bytes:
         arrays["prototypes"] = np.stack([*result.prototypes.values()])
         arrays["prototype_classes"] = np.array([*result.prototypes])
     np.savez_compressed(buffer, allow_pickle=False, **arrays)
+    with ZipFile(buffer, "a") as archive:
+        archive.comment = MARK
     return buffer.getvalue()
 
 
@@ -105,7 +125,11 @@ def records_picture(result: ReconstructResult, path: Path) -> bytes:
     figure = Figure((10, 0.7 + 0.82 * len(strips)), dpi=130, layout="constrained")
     figure.suptitle(f"{THREATS[result.threat]}\n{result.summary}", fontsize=10, parse_math=False)
     every = np.array([own for _, strip in strips for _, own in strip])
-    ends = result.originals if result.originals is not None and len(x) else every
+    ends = (
+        result.originals
+        if result.originals is not None and np.isfinite(result.originals).any()
+        else every
+    )
     low, high = np.nanquantile(ends, [0, 1]) if ends.size else (0, 1)
     for row, (name, strip) in enumerate(strips):
         for column, (title, record) in enumerate(strip):

@@ -1,1 +1,1 @@
-"""Experiments on a run: methods side by side, and VeriFi's marking."""
+"""Experiments on a deletion: methods side by side, markers, defenses and local audits."""

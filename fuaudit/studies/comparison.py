@@ -104,9 +104,9 @@ def audit_each(
     entrants = [entrant for entrant in entrants if not entrant.failure]
     if not entrants:
         return
-    methods: list[Unlearner] = [_Guarded(entrant=entrant) for entrant in entrants]
+    rivals: list[list[Unlearner]] = [[_Guarded(entrant=entrant)] for entrant in entrants]
     try:
-        prepared = prepare(replace(arena.case, unlearners=methods, compares=True), options)
+        prepared = prepare(replace(arena.case, unlearners=rivals[0], rivals=rivals), options)
     except InputError as error:
         for entrant in entrants:
             entrant.failure = f"While preparing the audit: {error}"
@@ -114,7 +114,7 @@ def audit_each(
     with progress.stage("Auditing each method", len(entrants)) as advance, progress.unheard():
         for at, entrant in enumerate(entrants):
             with entrant.guarded("auditing"):
-                own = prepared.of_method(at)
+                own = prepared.of_rival(at)
                 for previous, after in zip([None, *entrant.afters], entrant.afters, strict=False):
                     is_same = previous and all(after[name].equal(previous[name]) for name in after)
                     if not is_same and not entrant.failure:

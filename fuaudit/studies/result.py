@@ -1,5 +1,6 @@
-"""The results of `compare` and `verifi`."""
+"""The results of `compare`, `verifi` and `defend`."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
@@ -59,3 +60,34 @@ class VerifiResult(Result):
     """The same, had the client simply left."""
     test_accuracy: dict[str, float]
     version: str = __version__
+
+
+class Trial(Result):
+    defenses: list[str]
+    verdict: Verdict | None = None
+    checks: dict[str, Check] = Field(default_factory=dict)
+    test_accuracy: float | None = None
+    reason: str | None = None
+    """Why it could not be tried."""
+
+
+class DefendResult(Result):
+    schema_version: int = Field(default=1, serialization_alias="schema")
+    kind: Literal["defend"] = "defend"
+    summary: str
+    next_steps: list[str]
+    recommended: Trial | None
+    """As confirmed, on the half of the records and with the seeds that the search did not use."""
+    least_leaky: Trial | None
+    """Where none meets the limits: the best within that on accuracy, confirmed in the same way."""
+    trials: list[Trial]
+    """The search. The first has no defense."""
+    checkpoint: Path | None
+    threat: str
+    seed: int
+    inputs: dict[str, Input]
+    version: str = __version__
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.recommended else 1

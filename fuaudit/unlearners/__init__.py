@@ -21,6 +21,7 @@ from fuaudit.unlearners.own import Own
 from fuaudit.unlearners.pga import Pga
 from fuaudit.unlearners.prune import Prune
 from fuaudit.unlearners.rapid_retrain import RapidRetrain
+from fuaudit.unlearners.redistill import Redistill
 from fuaudit.unlearners.relabel import Relabel
 from fuaudit.unlearners.retrain import Retrain
 from fuaudit.unlearners.rollback import Rollback
@@ -33,7 +34,8 @@ from fuaudit.usercode import load_code, names_code
 Method = str | Callable[..., Any]
 _METHODS: list[type[Unlearner]] = [Retrain, Rollback, RapidRetrain, Finetune]
 _METHODS += [FedEraser, FedAccum, FedRecover, Sifu, Distill, S2U]
-_METHODS += [Ascent, Pga, SgaEwc, Subspace, Amnesiac, Eg, Ofu, Relabel, Dni, Prune, Knot, FedWiper]
+_METHODS += [Ascent, Pga, SgaEwc, Subspace, Amnesiac, Eg, Ofu, Relabel, Dni, Redistill]
+_METHODS += [Prune, Knot, FedWiper]
 UNLEARNERS = {method.name: method for method in _METHODS}
 
 

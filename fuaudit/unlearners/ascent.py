@@ -28,6 +28,7 @@ def normalised(parameters: State, gradients: State, rows: Tensor) -> None:
 class Ascent(Uploaded):
     name = "ascent"
     summary = "Climbs the loss on the records until it has risen enough, then heals if asked"
+    strength = "loss_rise"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.RETAINED})
 
     step: Rate = 0.003

@@ -43,6 +43,10 @@ class Unlearner(Options):
         """Whether it can go on from a model that the method `earlier` made."""
         return True
 
+    def private_training(self, retained: Federation) -> list[Federation] | None:
+        """What it trains under the run's differential privacy, if it reads no record otherwise."""
+        return None if self.needs & {Need.RETAINED, Need.FORGOTTEN} or retained.privacy else []
+
     def selects(self, data: Dataset) -> Mask | None:
         """The records to forget, for a method whose settings can name them."""
         return None
@@ -86,15 +90,20 @@ class Uploaded(Healed):
     """The records' holders make the edit, so the server sees it before any healing."""
 
     actor: ClassVar[str] = "target"
+    strength: ClassVar[str | None] = None
+    """For a method that a client can run alone: the setting that makes it forget more."""
 
     def unlearn(self, deletion: Deletion) -> Program[State]:
-        upload = deletion.tally.upload = yield from self.edit(deletion)
+        upload = deletion.tally.upload = deletion.guard((yield from self.edit(deletion)))
         deletion.tally.exchanged(upload, len(deletion.holders))
         return (yield from deletion.heal(self.received(deletion, upload), self.heal_rounds))
 
     def received(self, deletion: Deletion, upload: State) -> State:
         """What the server makes of it."""
         return upload
+
+    def harder(self, factor: float) -> "Uploaded":
+        return self.under({str(self.strength): factor * getattr(self, str(self.strength))})
 
     def until_upload(self) -> "Uploaded":
         return self.model_copy(update={"heal_rounds": 0})

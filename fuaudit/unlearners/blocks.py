@@ -56,6 +56,21 @@ def by_row(engine: Engine, rows: Rows, values: Floats | Rows | float) -> Tensor:
     return table
 
 
+def distilling(
+    engine: Engine, teacher: State, rows: Rows, temperature: float
+) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    """A loss that follows the teacher's softened answers on `rows`, and reads no label."""
+    answers = by_row(engine, rows, engine.logits(teacher, rows)).div(temperature).softmax(1)
+
+    def loss(logits: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+        student = (logits / temperature).log_softmax(1)
+        return temperature**2 * nn.functional.kl_div(student, answers[rows], reduction="none").sum(
+            1
+        )
+
+    return loss
+
+
 def replay(
     deletion: Deletion, watched: Callable[[Task], tuple[Task, State]], scale: float
 ) -> Program[State]:

@@ -21,6 +21,7 @@ class Need(StrEnum):
     RETAINED = "retained data"
     FORGOTTEN = "forgotten data"
     LOCAL = "the holder's other data"
+    SPARE = "the holder's held-back data"
     SERVER = "server data"
     GLOBALS = "global models"
     UPDATES = "client updates"
@@ -65,6 +66,8 @@ class Deletion:
     gone: Rows = field(default_factory=lambda: np.arange(0))
     """Rows that earlier requests removed from the before model."""
     tally: Tally = field(default_factory=Tally)
+    guard: Callable[[State], State] = lambda upload: upload
+    """Defends an upload."""
     _needs: frozenset[Need] = frozenset()
 
     def limited_to(self, needs: frozenset[Need]) -> "Deletion":
@@ -131,6 +134,11 @@ class Deletion:
         """The rows that a holder keeps."""
         self._allow(Need.LOCAL)
         return self._kept.clients.get(holder, self._forget[:0])
+
+    def spare(self, holder: int) -> Rows:
+        """Rows of the holder's that the model never saw."""
+        self._allow(Need.SPARE)
+        return np.setdiff1d(self._federation.spare.get(holder, self._forget[:0]), self._forget)
 
     @property
     def as_trained(self) -> Federation:

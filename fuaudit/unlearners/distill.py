@@ -5,7 +5,6 @@ own records, whose labels are never read.
 """
 
 from pydantic import NonNegativeInt, PositiveFloat
-from torch import Tensor, nn
 
 from fuaudit.data.requests import Scope
 from fuaudit.engine.task import Program, Task
@@ -15,7 +14,7 @@ from fuaudit.schema import Rate
 from fuaudit.seeds import derive
 from fuaudit.unlearners.base import Unlearner
 from fuaudit.unlearners.blocks import (
-    by_row,
+    distilling,
     like_training,
 )
 from fuaudit.unlearners.deletion import Deletion, Need
@@ -34,16 +33,11 @@ class Distill(Unlearner):
 
     def unlearn(self, deletion: Deletion) -> Program[State]:
         engine, model, rows = deletion.engine, deletion.before, deletion.server
-        teacher = by_row(engine, rows, engine.logits(model, rows)).div(self.temperature).softmax(1)
+        softened = distilling(engine, model, rows, self.temperature)
         for _, stored in rounds_of(deletion.history):
             for holder in sorted(set(deletion.holders) & set(stored.clients)):
                 update = only(stored.update_of(holder), engine.architecture.trained_names)
                 model = added(model, update, -stored.share_of(holder))
-
-        def softened(logits: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
-            student = (logits / self.temperature).log_softmax(1)
-            divergence = nn.functional.kl_div(student, teacher[rows], reduction="none").sum(1)
-            return self.temperature**2 * divergence
 
         recipe = like_training(deletion, self.rate, self.distill_epochs)
         (model,) = yield [Task(model, rows, recipe, derive(deletion.seed, "distill"), softened)]

@@ -31,6 +31,7 @@ class Dni(Averaged):
     name = "dni"
     summary = "Trains on copies of the records under learnt noise, then heals globally"
     actor = "target, then all clients"
+    strength = "rate"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.LOCAL, Need.RETAINED})
 
     penalty: NonNegativeFloat = 1

@@ -44,6 +44,10 @@ class Eg(Uploaded):
         return replay(deletion, watched, deletion.recipe.lr)
 
     def obstacle(self, engine: Engine, federation: Federation) -> str | None:
-        if federation.recipe.optimizer != "sgd" or federation.recipe.momentum:
+        if (
+            federation.recipe.optimizer != "sgd"
+            or federation.recipe.momentum
+            or federation.recipe.clip
+        ):
             return "needs plain SGD, in which each record has its own part of a step"
         return None

@@ -1,5 +1,7 @@
 """The cheap baseline: keep training without the records, and hope that they fade."""
 
+from dataclasses import replace
+
 from pydantic import NonNegativeInt
 
 from fuaudit.engine.task import Program
@@ -19,6 +21,9 @@ class Finetune(Unlearner):
 
     def unlearn(self, deletion: Deletion) -> Program[State]:
         return deletion.heal(deletion.before, self.rounds)
+
+    def private_training(self, retained: Federation) -> list[Federation] | None:
+        return [replace(retained.continued(self.rounds), participation=1)] * bool(self.rounds)
 
     def epochs(self, federation: Federation) -> float:
         return federation.continued(self.rounds).epochs

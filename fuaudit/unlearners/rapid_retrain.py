@@ -11,7 +11,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from fuaudit.engine.engine import Engine
-from fuaudit.engine.fisher import fisher
+from fuaudit.engine.per_record import fisher
 from fuaudit.engine.task import Program, Recipe, Task
 from fuaudit.federated.fedavg import Federation, fedavg
 from fuaudit.models.state import State

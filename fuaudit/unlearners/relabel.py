@@ -24,6 +24,7 @@ def wrong_labels(labels: Rows, classes: int, rng: np.random.Generator) -> Rows:
 class Relabel(Averaged):
     name = "relabel"
     summary = "Trains on the records under random wrong labels, then heals"
+    strength = "rate"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.LOCAL, Need.RETAINED})
 
     local_epochs: PositiveInt = 2

@@ -25,5 +25,9 @@ class Retrain(Unlearner):
             federation = replace(federation, seed=derive(deletion.seed, "retrain"))
         return federation.trained(deletion.engine, deletion.tally)
 
+    def private_training(self, retained: Federation) -> list[Federation] | None:
+        # The same start draws the same noise, which the two models' difference cancels.
+        return None if self.same_start else [retained]
+
     def epochs(self, federation: Federation) -> float:
         return federation.epochs

@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from fuaudit.engine.fisher import fisher
+from fuaudit.engine.per_record import fisher
 from fuaudit.engine.task import Program, Recipe, Task
 from fuaudit.models.state import State
 from fuaudit.schema import Rate
@@ -20,6 +20,7 @@ from fuaudit.unlearners.deletion import Deletion, Need
 class SgaEwc(Averaged):
     name = "sga-ewc"
     summary = "Ascends the records' loss, with a Fisher-weighted penalty on drift"
+    strength = "loss_rise"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.LOCAL, Need.RETAINED})
 
     lr: Rate = 0.03

@@ -6,14 +6,13 @@ Its bound on the client's effect is proven only for convex losses, so it gives n
 import math
 from dataclasses import replace
 
-import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from fuaudit.data.requests import Scope
 from fuaudit.engine.task import Program
 from fuaudit.federated.fedavg import Federation, one_round
 from fuaudit.federated.history import rounds_of
-from fuaudit.models.state import State, added, only
+from fuaudit.models.state import State, added, normal_like, only
 from fuaudit.seeds import derive
 from fuaudit.unlearners.base import Unlearner
 from fuaudit.unlearners.deletion import Deletion, Need
@@ -35,11 +34,9 @@ class Sifu(Unlearner):
     def unlearn(self, deletion: Deletion) -> Program[State]:
         engine, history, retained = deletion.engine, deletion.history, deletion.retained
         model = history[self.last_maskable_round(deletion)].model
-        rng = torch.Generator().manual_seed(derive(deletion.seed, "sifu"))
-        noise = {
-            name: torch.randn(tensor.shape, generator=rng).to(tensor)
-            for name, tensor in only(model, engine.architecture.trained_names).items()
-        }
+        noise = normal_like(
+            only(model, engine.architecture.trained_names), derive(deletion.seed, "sifu")
+        )
         model = added(model, noise, self.sigma)
         enough = engine.accuracy(history[len(history) - 1].model, retained.rows) - self.accuracy_gap
         healing = replace(retained, seed=derive(deletion.seed, "heal"))

@@ -72,8 +72,8 @@ def measure(name, batch, seeds=SEEDS, model=None, **options):
     return means["recall"]
 
 
-def published():
-    for name in ("mnist", "cifar", "imdb", "photos"):
+def published(*names):
+    for name in names or ("mnist", "cifar", "imdb", "photos"):
 
         def gaussian(seed, name=name):
             """The paper's passive setting: normal weights, no bias, and uniform embeddings."""
@@ -178,7 +178,6 @@ def detection():
             Target(architecture, architecture.initial(batch), x[:1000]),
             trap,
             batch,
-            None,
             True,
             batch,
         )

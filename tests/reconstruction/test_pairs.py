@@ -58,3 +58,19 @@ def test_records_are_written_only_on_request(in_run, cli):
     files = set(Path().iterdir())
     assert cli(f"reconstruct {BEFORE} {AFTER}")[0] == 0
     assert set(Path().iterdir()) == files
+
+
+@pytest.mark.parametrize(
+    ("kind", "rate", "records"), [(torch.optim.Adam, 1e-4, 1), (torch.optim.SGD, 0.01, 70)]
+)
+def test_records_that_show_in_single_rows_fail_the_check(in_run, digits, kind, rate, records):
+    made = fuaudit.unlearn("finetune", forget=f"random:{records / 2000}", force=True)
+    options = {"shadows": 0, "attacks": []}
+    rows = fuaudit.attack(BEFORE, made.after, **options).scores["forget"].rows
+    model = mlp((196,), 10, [128])
+    model.load_state_dict(load_file(BEFORE))
+    x, y = torch.tensor(digits[0][rows]) / 255, torch.tensor(digits[1][rows]).long()
+    nn.functional.cross_entropy(model(x), y if records > 1 else (y + 1) % 10).backward()
+    kind(model.parameters(), rate, maximize=True).step()
+    result = fuaudit.attack(BEFORE, model, forget=f"random:{records / 2000}", **options)
+    assert result.checks["reconstructed"].verdict == "fail"

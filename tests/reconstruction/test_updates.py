@@ -81,6 +81,11 @@ def test_a_real_gradient_is_read_blind_and_an_unrelated_batch_scores_nothing(in_
     rebuilt = torch.from_numpy(np.load("r.npz")["x"])
     assert (torch.cdist(x, rebuilt, torch.inf).amin(1) < 1e-4).sum() == len(rebuilt) > 120
     assert Path("r.npz").stat().st_mode & 0o077 == 0
+    assert (
+        fuaudit.reconstruct("trap.safetensors", gradient="g.safetensors", batch_size=64).claimed
+        > 120
+    )
+    assert cli(f"{line} --out r.npz")[0] == 0
     other = {"data": "public.npz", "forget": (digits[0][4000:4123], digits[1][4000:4123])}
     assert fuaudit.reconstruct("trap.safetensors", gradient="g.safetensors", **other).recall == 0
     assert "sign of trap" in cli("inspect trap.safetensors")[1]
@@ -185,7 +190,15 @@ def test_honest_models_are_not_flagged(trained_run):
         ("before.safetensors --batch-size 5000", "Lower --batch-size"),
         ("before.safetensors --save-trap t.safetensors", "--mode trap"),
         ("before.safetensors --mode trap --save-trap after.safetensors", "--force"),
-        ("before.safetensors --data digits.npz --batch-size 2 --out digits.npz", "may not take"),
+        (
+            "before.safetensors --data digits.npz --batch-size 2 --out digits.npz --force",
+            "may not take",
+        ),
+        ("before.safetensors --batch-size 2 --out digits.npz", "may be your data"),
+        (
+            "after.safetensors --mode trap --save-trap after.safetensors --force",
+            "one of the inputs",
+        ),
         ("before.safetensors --probe best2", "no probe"),
     ],
 )

@@ -9,8 +9,8 @@ from toy_federation import World, convolutional, normalised, ontology, plain
 
 from fuaudit import InputError
 from fuaudit.data.records import Records
-from fuaudit.engine.fisher import fisher
 from fuaudit.engine.gradients import as_matrix
+from fuaudit.engine.per_record import fisher
 from fuaudit.models.state import added, mean_of
 from fuaudit.unlearners import create_unlearner
 from fuaudit.unlearners.prune import tf_idf

@@ -1,0 +1,83 @@
+"""From the arguments that name a pair to its case, wherever it came from."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fuaudit.api.arguments import in_memory, settings_for, with_arguments
+from fuaudit.api.foreign_pair import case_of_foreign_pair
+from fuaudit.api.run_pair import case_of_run
+from fuaudit.audit.case import Case
+from fuaudit.audit.result import Input
+from fuaudit.defenses import parse_defenses, training_options
+from fuaudit.defenses.released import defended
+from fuaudit.engine.devices import resolve_device
+from fuaudit.errors import FILES_READ
+from fuaudit.federated.run import Run, holds_run
+from fuaudit.files import PathLike
+from fuaudit.models.checkpoints import Weights
+from fuaudit.settings import AuditOptions, Limits
+from fuaudit.settings_file import SETTINGS_FILE, refuse_loosening
+from fuaudit.unlearners import Method
+
+
+@dataclass(frozen=True)
+class ReadPair:
+    case: Case
+    options: AuditOptions
+    limits: Limits
+    inputs: dict[str, Input]
+    folder: Path
+    run: Run | None
+
+
+def read_pair(
+    before: Weights,
+    after: Weights,
+    unlearner: Method | None,
+    chosen: Mapping[str, object],
+    limits: Mapping[str, object] | None,
+    config: PathLike | None,
+    dir: PathLike | None,
+    device: str,
+    arguments: Mapping[str, Any],
+) -> ReadPair:
+    """`chosen` are audit options."""
+    FILES_READ.clear()
+    beside = Path(before).parent if isinstance(before, str | os.PathLike) else Path()
+    folder, own = (
+        Path(dir) if dir else beside,
+        {"unlearner": unlearner} if callable(unlearner) else {},
+    )
+    found = settings_for(folder, config, {**arguments, "unlearner": unlearner})
+    if not config:
+        refuse_loosening(found, folder / SETTINGS_FILE)
+    options = found.audit.under(
+        {**chosen, "unlearner": None if own else unlearner, "seed": arguments.get("seed")}
+    )
+    policy = found.limits.under(limits or {}, "--limit")
+    defenses = parse_defenses(options.defense, "outputs", "training", "release")
+    arguments = {**arguments, **training_options(defenses), "seed": None}
+    settings = with_arguments(found, arguments).under({"audit": options})
+
+    held, run = in_memory(arguments) | own, None
+    if holds_run(folder) and not (settings.data.shadow or "shadow" in held):
+        case, inputs, run = case_of_run(
+            folder, before, after, settings, held, resolve_device(device)
+        )
+    else:
+        case, inputs = case_of_foreign_pair(
+            before, after, settings, held, holds_run(folder), resolve_device(device)
+        )
+    defenses = [defense for defense in defenses if defense not in case.defenses]
+    unlearners = [defended(method, defenses, at_the_end=True) for method in case.unlearners]
+    imitated = unlearners[0].label if len(unlearners) == 1 else "a mix of methods"
+    case = replace(
+        case,
+        unlearners=unlearners,
+        defenses=[*case.defenses, *defenses],
+        assumptions=[*case.assumptions, f"Shadow pairs imitate {imitated}."],
+    )
+    return ReadPair(case, options, policy, inputs, folder, run)

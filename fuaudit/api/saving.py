@@ -1,0 +1,77 @@
+"""Writing an after model, and recording how it came about."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fuaudit.data.requests import Request
+from fuaudit.data.tensors import serialise
+from fuaudit.defenses.base import Defense
+from fuaudit.errors import InputError
+from fuaudit.federated.ledger import Ledger
+from fuaudit.federated.privacy import Guarantee, guarantee, unit_of
+from fuaudit.federated.run import BEFORE, HISTORY, PRIVATE, Run
+from fuaudit.files import write_whole
+from fuaudit.models.state import State
+from fuaudit.settings_file import relative_to
+from fuaudit.unlearners.base import Unlearner
+
+
+@dataclass(frozen=True)
+class Origin:
+    request: Request
+    method: Unlearner
+    defenses: Sequence[Defense] = ()
+    earlier: Sequence[str] = ()
+    """The methods of the requests that it follows."""
+
+    def privacy(self, run: Run) -> Guarantee | None:
+        """An epsilon only where it still holds."""
+        if not (unit := unit_of(run.federation)):
+            return None
+        further = self.method.private_training(run.federation.without(self.request.rows))
+        if further is None or self.earlier:
+            cause = "follows other releases" if self.earlier else "reads data outside it"
+            words = (
+                "The run's differential privacy does not cover the after model, since "
+                f"{self.method.label} {cause}."
+            )
+            return Guarantee(epsilon=None, unit=unit, statement=words)
+        return guarantee(
+            [run.federation, *further], "the before model and this after model together"
+        )
+
+
+def save_after(run: Run, path: Path, model: State, origin: Origin) -> str:
+    """Returns its hash."""
+    content = serialise(model)
+    digest = hashlib.sha256(content).hexdigest()
+    Ledger(run.folder).record(
+        digest,
+        origin.request,
+        origin.method.label,
+        origin.method.model_dump(by_alias=True, mode="json", fallback=repr),
+        file=relative_to(run.folder)(str(path)),
+        defenses=[str(own) for own in origin.defenses],
+        privacy=origin.privacy(run),
+        earlier=origin.earlier,
+    )
+    write_whole(path, content)
+    return digest
+
+
+def check_destination(option: str, path: Path, folder: Path, force: bool) -> None:
+    own = [(folder / name).resolve() for name in (BEFORE, HISTORY, PRIVATE)]
+    if any(path.resolve().is_relative_to(part) for part in own):
+        raise InputError(
+            f"{path}: is part of the run, which is never replaced. Use another {option}."
+        )
+    if path.suffix != ".safetensors":
+        raise InputError(
+            f"{path}: checkpoints are written as safetensors. End {option} in .safetensors."
+        )
+    if path.exists() and not force:
+        raise InputError(
+            f"{path}: exists. Use {option} for another name, or --force to replace it."
+        )
