@@ -44,7 +44,9 @@ class World:
         records = replace(base.records, source=from_arrays("toy", x.numpy(), y.numpy()))
         self.engine = Engine(scheme.architecture(base.architecture), records, base.device)
         recipe = Recipe(epochs=epochs, batch_size=batch_size)
-        self.federation = Federation(clients, recipe, rounds, 5, server=SERVER, **more)
+        self.federation = Federation(
+            clients, recipe, rounds, 5, server=SERVER, spare=dict.fromkeys(clients, SERVER), **more
+        )
         self.start, self.history = self.engine.initial(self.federation.initial_seed), []
         (self.before,) = self.engine.run([self.federation.trained(self.engine, self.history)])
         self.forget = clients[0]

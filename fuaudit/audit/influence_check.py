@@ -1,5 +1,7 @@
 """The `influence` check: the estimate, and the disguises that a good average can hide."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fuaudit.attacks.evidence import Evidence
@@ -72,6 +74,9 @@ def _of_records(
 ) -> tuple[Check, bool]:
     rows, target = np.concatenate([sample.forget, sample.holdout]), evidence.target
     strata = observer.case.strata[sample.rows]
+    # A client's own shadows have too few decoys to learn from, but it knows its own records.
+    own_pair = replace(target, deleted=sample.forget, unseen=sample.holdout)
+    teachers = replace(evidence, shadows=[own_pair]) if observer.case.is_local else evidence
     layout = Layout(len(sample.forget), strata[rows], sample.groups[rows], sample.inputs[rows])
     views = [
         own[..., rows]
@@ -79,7 +84,7 @@ def _of_records(
     ]
     influence, plain = (
         measure_influence(views[0], views[1], views[2], layout, blend)
-        for blend in (sharpest_blend(evidence, strata), np.ones(1))
+        for blend in (sharpest_blend(teachers, strata), np.ones(1))
     )
     influence = influence or plain
     if influence is None:

@@ -7,22 +7,29 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fuaudit import progress
+from fuaudit.arrays import Rows
 from fuaudit.audit.audit import audit
 from fuaudit.audit.case import Case
 from fuaudit.audit.result import AuditResult, Verdict
 from fuaudit.defenses.base import Defense
 from fuaudit.defenses.released import defended
 from fuaudit.defenses.updates import ClipNoise
-from fuaudit.federated.fedavg import Federation
+from fuaudit.engine.engine import Engine
+from fuaudit.engine.task import Program, at_once
+from fuaudit.federated.fedavg import Federation, Scheme
+from fuaudit.federated.history import Listener
+from fuaudit.models.state import State
 from fuaudit.seeds import derive, generator, new_secret
 from fuaudit.settings import AuditOptions, Limits
 from fuaudit.studies.costs import Outcome, carry_out
 from fuaudit.unlearners.base import Uploaded
-from fuaudit.unlearners.deletion import Deletion
+from fuaudit.unlearners.deletion import Deletion, Tally
+from fuaudit.unlearners.redistill import Redistill
 
 ATTEMPTS = 3
 """Each is another chance of passing by luck, so they are few."""
 SHADOWS = 10
+PANEL_SHARE = 0.25
 FIRST_NOISE = 0.3
 
 
@@ -34,10 +41,20 @@ class Attempt:
     audit: AuditResult
 
 
-def own_case(case: Case, holder: int, clients: np.ndarray, seed: int) -> Case:
+@dataclass(frozen=True)
+class _Stretched(Scheme):
+    """Blends make the most of a client's few records, so its shadows are fair references."""
+
+    def train(
+        self, engine: Engine, federation: Federation, history: Listener | None = None
+    ) -> Program[State]:
+        return at_once(Redistill().pupil(engine, federation.rows, federation.seed))
+
+
+def own_case(case: Case, holder: int, clients: Rows, seed: int) -> Case:
     """The case as one client knows it. `clients` says whose each record is."""
     spare = generator(seed, "local").permutation(case.shadow[clients[case.shadow] == holder])
-    stand_ins, panel = np.array_split(spare, 2)
+    stand_ins, panel = np.split(spare, [int((1 - PANEL_SHARE) * len(spare))])
     whole = case.federation
     recipe = replace(whole.recipe, epochs=whole.rounds * whole.recipe.epochs)
     rows = np.concatenate([whole.clients[holder], stand_ins])
@@ -46,7 +63,9 @@ def own_case(case: Case, holder: int, clients: np.ndarray, seed: int) -> Case:
         holdout=case.holdout[clients[case.holdout] == holder],
         shadow=panel,
         stand_ins=stand_ins,
-        federation=Federation({holder: rows}, recipe, 1, seed, spare={holder: spare}),
+        federation=Federation(
+            {holder: rows}, recipe, 1, seed, spare={holder: spare}, scheme=_Stretched()
+        ),
         exact_references=False,
         history=None,
         knows_clients=False,
@@ -67,7 +86,7 @@ def verify_locally(
             progress.stage(f"Attempt {len(attempts) + 1}: unlearning and auditing locally", 1),
             progress.unheard(),
         ):
-            own = replace(deletion, seed=seed, tally=type(deletion.tally)())
+            own = replace(deletion, seed=seed, tally=Tally())
             outcome = carry_out(defended(method, defenses, new_secret()), own)
             tried = replace(
                 case,

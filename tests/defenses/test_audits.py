@@ -1,0 +1,181 @@
+"""Defenses under an attacker who knows them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import fuaudit
+from fuaudit.api.run_pair import arena_in
+from fuaudit.api.runs import request_in
+from fuaudit.defenses import parse_defenses
+from fuaudit.federated.run import open_run
+from fuaudit.settings import Limits, Settings
+from fuaudit.studies.local import own_case, verify_locally
+from fuaudit.unlearners.redistill import Redistill
+
+BEFORE, AFTER = "before.safetensors", "after.safetensors"
+QUICK = {"shadows": 6, "attacks": []}
+
+
+def areas(result):
+    return {attack.name: attack.auc for attack in result.attacks}
+
+
+def test_temperature_is_undone_and_top_k_barely_helps(in_run):
+    plain, warm, top = (
+        fuaudit.attack(BEFORE, AFTER, threat="black-box", defense=own, **QUICK)
+        .checks["deletion_auc"]
+        .value
+        for own in (None, "temperature:20", "top-k:2")
+    )
+    assert warm == pytest.approx(plain, abs=0.01)
+    assert plain != top > 0.5 + (plain - 0.5) / 2
+
+
+def test_output_defenses_leave_a_holder_of_the_weights_as_they_were(in_run):
+    plain, noisy = (
+        fuaudit.attack(BEFORE, AFTER, defense=own, **QUICK) for own in (None, "noise:3")
+    )
+    assert noisy.checks == plain.checks
+    np.testing.assert_array_equal(noisy.scores["forget"].deletion, plain.scores["forget"].deletion)
+    assert areas(noisy)["calibrated-pair"] < areas(plain)["calibrated-pair"]
+    assert any("nothing against a holder of the weights" in own for own in noisy.assumptions)
+
+
+def test_labels_alone_meet_the_label_only_attack_and_hide_no_influence(in_run):
+    result = fuaudit.attack(BEFORE, BEFORE, threat="black-box", defense="label-only", **QUICK)
+    assert min(areas(result)[name] for name in ("label-only", "calibrated-after")) > 0.53
+    assert result.checks["influence"].verdict == "fail"
+
+
+@pytest.mark.parametrize("defense", ["clip-noise:0.3", "prune:0.5", "quantize:4"])
+def test_blurring_a_model_that_holds_the_records_still_fails(in_run, defense):
+    made = fuaudit.unlearn("finetune", settings={"rounds": 1}, defense=defense, force=True)
+    result = fuaudit.attack(BEFORE, made.after, **QUICK)
+    assert (result.checks["influence"].verdict, result.defenses) == ("fail", [defense])
+    assert f"Shadow pairs imitate finetune with {defense}." in result.assumptions
+
+
+def test_noise_on_an_upload_is_secret_and_blunts_the_weight_attack(in_run):
+    def leak(**more):
+        made = fuaudit.unlearn("ascent", forget="random:0.05", force=True, **more)
+        return fuaudit.attack(BEFORE, made.after, **QUICK).checks["deletion_auc"].value, made.sha256
+
+    (plain, _), (noisy, first) = leak(), leak(defense="clip-noise:0.4")
+    assert noisy < plain - 0.05
+    assert fuaudit.unlearn("ascent", defense="clip-noise:0.4", force=True).sha256 != first
+
+
+def test_each_release_defense_does_what_it_says():
+    sent, rng = (
+        {"w": torch.randn(50, 40, generator=torch.Generator().manual_seed(0))},
+        torch.Generator(),
+    )
+
+    def under(spec, origin=None):
+        return parse_defenses(spec, "release")[0].on(sent, origin, rng)["w"]
+
+    assert (under("prune:0.7") == 0).float().mean() == 0.7
+    assert len(under("quantize:3").unique()) == 7
+    assert (under("clip-noise:0.5") - sent["w"]).std() == pytest.approx(0.5, rel=0.1)
+    assert (under("clip-noise:0,2", {"w": torch.ones(50, 40)}) - 1).norm() == pytest.approx(2)
+
+
+def test_batched_requests_unlearn_further_records(in_run):
+    plain, batched = (
+        fuaudit.unlearn("retrain", force=True, defense=own).accuracy["after"].retain
+        for own in (None, "batch-requests:800")
+    )
+    assert batched < plain - 0.02
+    with pytest.raises(fuaudit.InputError, match="whole client"):
+        fuaudit.unlearn("federaser", defense="batch-requests:5", force=True)
+
+
+def test_the_server_adapts_its_trap_to_a_clients_defense(digits):
+    def rebuilt(*defense):
+        return fuaudit.reconstruct(
+            "mlp:400", data=digits, batch_size=20, mode="trap", defense=defense
+        )
+
+    assert (rebuilt("aggregate:5").records, rebuilt("aggregate:5").recall) == (100, 1)
+    assert rebuilt("batch:40").recall < 0.3
+    assert rebuilt("clip-noise:0,0.001").recall == 1
+    assert rebuilt("clip-noise:0.1").close > 0.5 > rebuilt("clip-noise:30").close
+
+
+def test_defend_confirms_and_writes_the_cheapest_setting(in_run, cli):
+    fuaudit.unlearn("retrain", settings={"same-start": True}, force=True)
+    limits = {
+        "deletion_auc": 0.8,
+        "deletion_tpr": 0.4,
+        "accuracy_drop": 0.15,
+        "influence": 0.7,
+        "residual_auc": 0.65,
+    }
+    result = fuaudit.defend(
+        BEFORE, AFTER, defense=["clip-noise:9", "clip-noise:0.5"], limits=limits, shadows=8
+    )
+    assert [own.verdict == "pass" for own in result.trials[:2]] == [False, False]
+    assert (result.exit_code, result.recommended.defenses) == (0, ["clip-noise:0.5"])
+    assert result.recommended.checks != result.trials[2].checks
+    assert load_file(result.checkpoint).keys() == load_file(AFTER).keys()
+    assert fuaudit.attack(BEFORE, result.checkpoint, **QUICK).defenses == ["clip-noise:0.5"]
+
+
+def test_defend_says_when_no_defense_can_work(in_run, cli):
+    fuaudit.unlearn("finetune", settings={"rounds": 1}, force=True)
+    code, out, _ = cli(
+        f"defend {BEFORE} {AFTER} --defense prune:0.5 --defense dropout:0.3 --shadows 4 "
+        f"--plot d.svg"
+    )
+    assert (code, "such as retrain" in " ".join(out.split())) == (1, True)
+    assert Path("d.svg").exists()
+    assert not Path("defended.safetensors").exists()
+
+
+def test_a_client_writes_its_upload_only_on_a_local_pass(in_run, cli, monkeypatch):
+    monkeypatch.setattr("fuaudit.studies.local.ATTEMPTS", 2)
+    monkeypatch.setattr("fuaudit.studies.local.SHADOWS", 4)
+    weak = fuaudit.unlearn(
+        "ascent", verify=True, settings={"loss-rise": 0.01}, out="weak.safetensors"
+    )
+    assert (weak.exit_code, weak.after, weak.settings["loss-rise"]) == (1, None, 0.02)
+    assert not Path("weak.safetensors").exists()
+
+    code, *_ = cli(
+        "unlearn --verify --set blends=3000 --limit influence=1.5 --limit accuracy_drop=0.2 --out "
+        "ok.safetensors"
+    )
+    assert (code, Path("ok.safetensors").exists()) == (0, True)
+
+
+def test_a_client_needs_no_record_but_its_own(in_run, monkeypatch):
+    monkeypatch.setattr("fuaudit.studies.local.SHADOWS", 4)
+    run = open_run(Path(), Settings(), torch.device("cpu"))
+    arena = arena_in(run, request_in(run, "client:0", 0))
+    run.engine.records.x[run.split.client != 0] = torch.nan
+    case = own_case(arena.case, 0, run.split.client, 0)
+    loose = Limits(influence=9, accuracy_drop=1)
+    (attempt,) = verify_locally(case, arena.deletion(0), Redistill(blends=2000), [], loose)
+    assert attempt.audit.verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("train --dir new --defense top-k:3", "is for `attack`"),
+        ("train --dir new --defense dp", "dp:EPSILON[,CLIP]"),
+        (f"attack {BEFORE} {AFTER} --defense top-k:0", "top-k:0"),
+        (f"attack {BEFORE} {AFTER} --defense top-k:1 --defense label-only", "one defense"),
+        (f"attack {BEFORE} {AFTER} --defense dp:1", "--epsilon"),
+        ("unlearn --verify --method retrain --force", "Use ascent"),
+        ("unlearn --verify --forget class:3 --force", "one client"),
+        ("unlearn --force", "--method"),
+        (f"defend {BEFORE} {AFTER} --out {AFTER} --force", "one of the inputs"),
+    ],
+)
+def test_a_misplaced_defense_is_refused(in_run, refused, line, cause):
+    assert cause in refused(line)
