@@ -200,5 +200,8 @@ def _no_remedy(bare: Tried, best: Tried | None) -> tuple[str, list[str]]:
         for own in ("deletion_auc", "deletion_tpr", "reconstructed")
     ):
         steps.append(WITHHOLD)
-    steps += [f"influence: {own.reason}" for own in held[:1] if own.verdict == Verdict.INCONCLUSIVE]
+    unsettled = (best or bare).trial.checks.items()
+    steps += [
+        f"{name}: {own.reason}" for name, own in unsettled if own.verdict == Verdict.INCONCLUSIVE
+    ]
     return summary, steps or ["Half of the records did not settle it. Audit a larger deletion."]

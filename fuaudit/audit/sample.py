@@ -53,12 +53,16 @@ class Sample:
         return values[self.forget], values[self.holdout]
 
     def half(self, which: int) -> "Sample":
-        """A person's records stay together."""
-        side = np.random.default_rng(0).integers(2, size=self.groups.max() + 1)[self.groups]
-        forget, holdout, test = (
-            own[side[own] == which] for own in (self.forget, self.holdout, self.test)
+        """Both halves keep the mix of classes, and a person's records stay together."""
+
+        def halved(rows: Rows) -> Rows:
+            names, first = np.unique(self.groups[rows], return_index=True)
+            chosen = names[np.lexsort((rows[first], self.labels[rows[first]]))][which::2]
+            return rows[np.isin(self.groups[rows], chosen)]
+
+        return replace(
+            self, forget=halved(self.forget), holdout=halved(self.holdout), test=halved(self.test)
         )
-        return replace(self, forget=forget, holdout=holdout, test=test)
 
     def without(self, classes: Rows) -> "Sample":
         kept = ~np.isin(self.labels, classes)

@@ -13,7 +13,7 @@ from fuaudit.reconstruction.cells import Cells, distances, distinct
 TOLERANCE, SURE = 3e-4, 5e-6
 SAME = 3e-3
 MOST_WAVES = 200
-FEWEST_VOTES = 3
+FEWEST_VOTES, FEWEST_SURE = 3, 5
 
 
 @dataclass
@@ -35,7 +35,7 @@ class _Peeled:
 
 def peel(cells: Cells, scale: float | None = None) -> tuple[Tensor, bool]:
     """The records, and whether they explain the whole gradient. `scale` is 1 over the batch."""
-    left, first = cells.sums.clone(), cells.first
+    left, first, is_given = cells.sums.clone(), cells.first, scale is not None
     found = _Peeled(left[:0], left.new_zeros(0, len(left)), left.new_zeros(0))
     refuted, is_open = left[:0], _is_open(cells, left, found)
     fresh = is_open
@@ -73,7 +73,10 @@ def peel(cells: Cells, scale: float | None = None) -> tuple[Tensor, bool]:
 
     _refit(cells, found, left, ~is_open)
     witnesses = ((found.shares.abs() > 30 * cells.noise) & ~is_open).sum(1)
-    is_real = (witnesses >= 2) | (found.misfits < SURE)
+    is_sure = found.misfits < SURE
+    # A scale that was voted on fits its own voters, so a few of those prove nothing.
+    is_sure &= is_given or bool((witnesses >= 2).any() or is_sure.sum() >= FEWEST_SURE)
+    is_real = (witnesses >= 2) | is_sure
     return found.records[is_real, :-1], len(is_real) > 0 and not is_open.any()
 
 

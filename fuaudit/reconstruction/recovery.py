@@ -22,7 +22,7 @@ from fuaudit.reconstruction.witnesses import witnessed
 
 PROBES = ("best", "rows", *MATCHERS)
 MOST_MATCHED = 16
-NEAR_ENOUGH = 0.3
+NEAR_ENOUGH = 0.8
 """Two models further apart than this share of their length are not one step of one another."""
 MOST_VALUES = 1 << 26
 
@@ -135,8 +135,8 @@ def _unmixed(
             (features, False), peel(cells, 1 / count), key=lambda own: len(own[0])
         )
     if not is_whole and not cells.are_bins:
-        is_trap = trap_signs(only(target.state, first.names))
-        separated, is_whole = (features[:0], False) if is_trap else separate(first, update, seed)
+        is_futile = _is_far(target, update) or trap_signs(only(target.state, first.names))
+        separated, is_whole = (features[:0], False) if is_futile else separate(first, update, seed)
         if is_whole and len(separated):
             features = features[:0]
         elif update.end or not len(features):
@@ -148,6 +148,10 @@ def _unmixed(
     return Recovered(probe, as_inputs(first, features, target.shadow), first, features)
 
 
+def _is_far(target: Target, update: Update) -> bool:
+    return update.end is not None and relative_distance(target.state, update.end) > NEAR_ENOUGH
+
+
 def _matched(target: Target, update: Update, count: int | None, seed: int, name: str) -> Recovered:
     if not target.shadow.is_floating_point():
         raise NotApplicable("Gradient matching cannot move words.")
@@ -155,8 +159,7 @@ def _matched(target: Target, update: Update, count: int | None, seed: int, name:
         raise NotApplicable(f"Gradient matching serves up to {MOST_MATCHED} records.")
     module = loaded(target.architecture, target.state)
     labels = infer_labels(module, update, target.shadow, count)
-    is_far = update.end and relative_distance(target.state, update.end) > NEAR_ENOUGH
-    if not len(labels) or len(labels) > MOST_MATCHED or is_far:
+    if not len(labels) or len(labels) > MOST_MATCHED or _is_far(target, update):
         return Recovered(name, target.shadow[:0])
     with progress.stage("Matching the gradient", MATCHERS[name].steps):
         x, left = match(MATCHERS[name], module, update, labels, target.shadow, seed)

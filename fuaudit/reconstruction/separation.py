@@ -22,6 +22,7 @@ CLEAR_GAP = 2
 STEPS, STEPS_BETWEEN_RESTARTS = 400, 50
 SOFTNESS = 0.3, 0.03
 SHARPENINGS = 10
+MOST_SAMPLED, SAMPLES = 20, 2000
 MOST_ATTEMPTS, PATIENCE = 25, 3
 ZERO = 3e-3
 """An error is this much smaller where its record is off, or it is not one record's."""
@@ -66,6 +67,11 @@ def separate(first: FirstLayer, update: Update, seed: int) -> tuple[Tensor, bool
     for _ in range(MOST_ATTEMPTS):
         guesses, errors = _descend(problem, columns, sizes, basis, sure)
         errors, levels = _sharpen(problem, columns, guesses, errors)
+        if 1 < rank <= MOST_SAMPLED and (missed := levels >= ZERO).any():
+            known = torch.cat([sure, errors[~missed]])
+            drawn = _sampled(problem, columns, guesses[missed], errors[missed], known)
+            levels[missed] = levels[missed].where((drawn == errors[missed]).all(1), 0)
+            errors[missed] = drawn
         count, unsure = len(sure), errors[:0]
         for at in levels.argsort():
             if levels[at] < ZERO and _outside(errors[at, None], sure).norm() > 1e-3:
@@ -80,7 +86,8 @@ def separate(first: FirstLayer, update: Update, seed: int) -> tuple[Tensor, bool
     records = _records(torch.cat([sure, unsure]), rows)[: len(sure)]
     if is_whole := len(sure) == rank:
         # The records now say exactly where their errors are zero.
-        sure = _sharpen(problem, columns, records, sure)[0]
+        sharper, levels = _sharpen(problem, columns, records, sure)
+        sure = sharper.where(levels[:, None] < ZERO, sure)
         records = _records(sure, rows)
     # A record is blurred by any error that was not found. Its own zeros show by how much.
     outputs, size = records @ problem.ends.mT, sure.abs()
@@ -207,3 +214,25 @@ def _sharpen(
     beyond = ((off.sum(1) + rank) / 2).long().clamp(rank + 4, len(columns) - 1)
     levels = ordered.gather(1, beyond[:, None])[:, 0] / ordered[:, -max(1, len(columns) // 20)]
     return errors.nan_to_num(), levels.nan_to_num(1)
+
+
+def _sampled(
+    problem: _Problem, columns: Tensor, guesses: Tensor, errors: Tensor, sure: Tensor
+) -> Tensor:
+    """SPEAR's own search, for few records: vectors that vanish on random units where a guess is
+    probably off. One that vanishes on many more takes the place of that guess's error."""
+    rank, errors, units = columns.shape[1], errors.clone(), normalize(columns)
+    outputs = (guesses @ problem.ends.mT).amax(0)
+    for at, chances in enumerate(
+        (-2 * outputs / outputs.std(1, keepdim=True)).sigmoid().square().cpu()
+    ):
+        drawn = (chances + 1e-9).expand(SAMPLES, -1).multinomial(rank - 1, generator=problem.rng)
+        vectors = torch.linalg.qr(units[drawn].mT, "complete")[0][..., -1]
+        found = vectors @ columns.T
+        zeros = ((vectors @ units.T).abs() < ZERO / 10).sum(1) * (
+            _outside(found, sure).norm(dim=1) > 0.01
+        )
+        if zeros.max() > rank + 3:
+            errors[at] = found[zeros.argmax()]
+            sure = torch.cat([sure, errors[at, None]])
+    return errors
