@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fuaudit.api.train import train
     from fuaudit.api.unlearn import unlearn
     from fuaudit.api.verifi import verifi
+    from fuaudit.api.write_report import write_report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "train",
     "unlearn",
     "verifi",
+    "write_report",
 ]
 
 

@@ -8,8 +8,18 @@ from fuaudit.schema import Options
 
 FORMAT = 1
 MOST_SHADOWS = 4096
+STRICT = {
+    "influence": 0.25,
+    "residual_auc": 0.55,
+    "residual_tpr": 0.05,
+    "deletion_auc": 0.65,
+    "deletion_tpr": 0.1,
+    "accuracy_drop": 0.02,
+}
 
-Names = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
+Names = Annotated[
+    list[str], BeforeValidator(lambda v: [*filter(None, v.split(","))] if isinstance(v, str) else v)
+]
 
 
 def _joined(numbers: Any) -> Any:
@@ -80,6 +90,10 @@ class AuditOptions(Options):
     defense: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
         Field(default_factory=list)
     )
+    preset: Literal["default", "strict"] = "default"
+    baseline: str | None = None
+    reference: str | None = Field(default=None, max_length=200)
+    deployment: str | None = Field(default=None, max_length=200)
     gate: bool = True
     seed: int = 0
 
@@ -87,10 +101,18 @@ class AuditOptions(Options):
 class Limits(Options):
     influence: float = Field(default=0.5, ge=0)
     residual_auc: float = Field(default=0.6, ge=0.5, le=1)
+    residual_tpr: float | None = Field(default=None, ge=0, le=1)
     deletion_auc: float = Field(default=0.75, ge=0.5, le=1)
     deletion_tpr: float = Field(default=0.25, ge=0, le=1)
     reconstructed: NonNegativeInt = 0
     accuracy_drop: float = Field(default=0.05, ge=0, le=1)
+
+    def tightened(self, preset: str) -> "Limits":
+        own = STRICT if preset == "strict" else {}
+        current = {name: getattr(self, name) for name in own}
+        return self.under(
+            {k: v if current[k] is None else min(v, current[k]) for k, v in own.items()}
+        )
 
 
 class Settings(Options):

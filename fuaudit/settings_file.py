@@ -76,7 +76,9 @@ def with_paths(settings: Settings, move: Callable[[str], str]) -> Settings:
         "transform",
     )
     training = section(settings.training, "trainer")
-    audit = section(settings.audit, *["unlearner"] * names_code(settings.audit.unlearner))
+    audit = section(
+        settings.audit, "baseline", *["unlearner"] * names_code(settings.audit.unlearner)
+    )
     methods = {
         name: {k: move(v) if name == "ofu" and names_file(v) else v for k, v in own.items()}
         for name, own in settings.methods.items()
@@ -110,7 +112,7 @@ def refuse_loosening(settings: Settings, path: Path) -> None:
     faults = [
         f"loosens the limit of {name}"
         for name, default in Limits()
-        if getattr(settings.limits, name) > default
+        if default is not None and getattr(settings.limits, name) > default
     ]
     if settings.audit.threat != AuditOptions().threat:
         faults.append("weakens the threat")
@@ -136,7 +138,7 @@ def write_settings(path: Path, sections: dict[str, dict[str, Any]]) -> None:
         for key, value in values.items():
             if value is not None and value != []:
                 table[key if key in table else key.replace("_", "-")] = value
-    document.setdefault("limits", Limits().model_dump())
+    document.setdefault("limits", Limits().model_dump(exclude_none=True))
     write_whole(path, tomlkit.dumps(document))
 
 

@@ -1,15 +1,22 @@
 """`fuaudit attack`."""
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Unpack
 
 from fuaudit.api.arguments import PairArguments
 from fuaudit.api.pairs import read_pair
+from fuaudit.api.record import record_of
 from fuaudit.audit.audit import audit
-from fuaudit.audit.result import AuditResult
+from fuaudit.audit.result import AuditResult, Input
 from fuaudit.defenses import Specs
-from fuaudit.files import PathLike
+from fuaudit.errors import InputError
+from fuaudit.files import PathLike, sha256
 from fuaudit.models.checkpoints import Weights
+from fuaudit.report.stored import read_result
+from fuaudit.settings import AuditOptions
+from fuaudit.settings_file import SETTINGS_FILE
 from fuaudit.unlearners import Method
 
 
@@ -23,6 +30,10 @@ def attack(
     shadows: int | None = None,
     threat: str | None = None,
     limits: Mapping[str, object] | None = None,
+    preset: str | None = None,
+    baseline: PathLike | None = None,
+    reference: str | None = None,
+    deployment: str | None = None,
     exposed: int | None = None,
     gate: bool | None = None,
     config: PathLike | None = None,
@@ -41,6 +52,40 @@ def attack(
         "threat": threat,
         "exposed": exposed,
     }
-    options |= {"gate": gate, "defense": defense}
+    options |= {
+        "gate": gate,
+        "defense": defense,
+        "preset": preset,
+        "reference": reference,
+        "deployment": deployment,
+    }
+    options["baseline"] = baseline and str(baseline)
     pair = read_pair(before, after, unlearner, options, limits, config, dir, device, arguments)
-    return audit(pair.case, pair.options, pair.limits, pair.inputs)
+    earlier, inputs = _baseline(pair.options), pair.inputs
+    if pair.options.baseline:
+        inputs = inputs | {"baseline": Input(sha256=sha256(Path(pair.options.baseline)))}
+    result = audit(pair.case, pair.options, pair.limits, inputs, earlier)
+
+    given = {
+        **arguments,
+        **options,
+        "unlearner": unlearner,
+        "limits": limits,
+        "config": config,
+        "dir": dir,
+    }
+    record = record_of(before, after, given, pair.options, pair.method)
+    record.files["settings"] = os.path.relpath(config or pair.folder / SETTINGS_FILE)
+    return result.model_copy(update={"record": record})
+
+
+def _baseline(options: AuditOptions) -> AuditResult | None:
+    if not options.baseline:
+        return None
+    earlier = read_result(Path(options.baseline))
+    if not isinstance(earlier, AuditResult) or earlier.threat != options.threat:
+        raise InputError(
+            f"{options.baseline}: is no audit under the {options.threat} threat. Give one as "
+            f"--baseline."
+        )
+    return earlier

@@ -52,7 +52,7 @@ def compare(
     if not 1 <= seeds <= MOST_SEEDS:
         raise InputError(f"--seeds {seeds}: give 1 to {MOST_SEEDS}.")
     entrants = [Entrant(own) for own in _unlearners(methods, settings or {}, found)]
-    policy = found.limits.under(limits or {}, "--limit")
+    policy = found.limits.tightened(found.audit.preset).under(limits or {}, "--limit")
     options = found.audit.under(
         {"shadows": shadows, "threat": threat, "attacks": found.audit.attacks or []}
     )

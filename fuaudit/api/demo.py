@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fuaudit.api.attack import attack
 from fuaudit.api.unlearn import UnlearnResult, unlearn
+from fuaudit.api.write_report import write_report
 from fuaudit.audit.result import AuditResult
 from fuaudit.errors import InputError
 from fuaudit.federated.ledger import Ledger
@@ -18,12 +19,13 @@ class DemoResult(Result):
     unlearned: UnlearnResult
     audit: AuditResult
     saved: Path
+    report: Path
 
 
 def demo(
     *, dir: PathLike = ".", seed: int = 0, device: str = "auto", force: bool = False
 ) -> DemoResult:
-    """Train on the bundled MNIST, remove a client with FedEraser, audit, and save the result."""
+    """Train on the bundled MNIST, remove a client with FedEraser, audit, and write a report."""
     folder = Path(dir)
     if holds_run(folder):
         if read_manifest(folder).data.source != "mnist":
@@ -34,8 +36,10 @@ def demo(
     unlearned = unlearn(
         METHOD, forget=REQUEST, data="mnist", dir=folder, seed=seed, device=device, force=force
     )
-    saved = folder / "result.json"
-    saved.unlink(missing_ok=True)
+    saved, report = folder / "result.json", folder / "report.html"
+    for path in (saved, report):
+        path.unlink(missing_ok=True)
     result = attack(unlearned.before, folder / AFTER, seed=seed, device=device)
     write_whole(saved, result.to_json())
-    return DemoResult(unlearned=unlearned, audit=result, saved=saved)
+    write_report(result, report)
+    return DemoResult(unlearned=unlearned, audit=result, saved=saved, report=report)

@@ -61,12 +61,14 @@ TEMPLATE: dict[str, dict[str, tuple[Any, str]]] = {
         "threat": ("white-box", "black-box and after-only need --config."),
         "shadows": (16, "Shadow models in all."),
         "unlearner": ("finetune", "The method that shadow pairs imitate."),
+        "preset": ("strict", "Tighter limits than those below."),
+        "baseline": ("last.json", "An earlier result, which this must not fall behind."),
     },
 }
 
 
 class InitResult(Result):
-    schema_version: int = Field(default=1, serialization_alias="schema")
+    schema_version: int = Field(default=1, alias="schema")
     path: Path
     architecture: str | None
 
@@ -112,6 +114,10 @@ def init(
             line = line if setting in given else f"# {line}"
             lines.append(f"{line:34}  # {meaning}" if meaning else line)
     lines += ["", "[limits]", "# A limit looser than these needs --config."]
-    lines += [f"{f'{name} = {limit}':34}  # {CHECKS[name].title}." for name, limit in Limits()]
+    lines += [
+        f"{f'{name} = {limit}':34}  # {CHECKS[name].title}."
+        for name, limit in Limits()
+        if limit is not None
+    ]
     write_whole(path, "\n".join(lines) + "\n")
     return InitResult(path=path, architecture=architecture)

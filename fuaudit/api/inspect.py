@@ -24,7 +24,7 @@ class TensorInfo(Result):
 
 
 class InspectResult(Result):
-    schema_version: int = Field(default=1, serialization_alias="schema")
+    schema_version: int = Field(default=1, alias="schema")
     name: str
     form: str
     sha256: str

@@ -15,6 +15,7 @@ from fuaudit.defenses import parse_defenses, training_options
 from fuaudit.defenses.released import defended
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import FILES_READ
+from fuaudit.federated.ledger import Ledger
 from fuaudit.federated.run import Run, holds_run
 from fuaudit.files import PathLike
 from fuaudit.models.checkpoints import Weights
@@ -31,6 +32,14 @@ class ReadPair:
     inputs: dict[str, Input]
     folder: Path
     run: Run | None
+
+    @property
+    def method(self) -> str:
+        """The one that made the after model, as far as the run recorded it or the user said."""
+        entry = self.run and Ledger(self.run.folder).entries().get(self.inputs["after"].sha256)
+        if entry:
+            return ", then ".join([*entry.earlier, entry.method])
+        return f"{self.options.unlearner}, as stated" if self.options.unlearner else "not known"
 
 
 def read_pair(
@@ -57,7 +66,7 @@ def read_pair(
     options = found.audit.under(
         {**chosen, "unlearner": None if own else unlearner, "seed": arguments.get("seed")}
     )
-    policy = found.limits.under(limits or {}, "--limit")
+    policy = found.limits.tightened(options.preset).under(limits or {}, "--limit")
     defenses = parse_defenses(options.defense, "outputs", "training", "release")
     arguments = {**arguments, **training_options(defenses), "seed": None}
     settings = with_arguments(found, arguments).under({"audit": options})

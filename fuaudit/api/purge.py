@@ -11,7 +11,7 @@ from fuaudit.schema import Result
 
 
 class PurgeResult(Result):
-    schema_version: int = Field(default=1, serialization_alias="schema")
+    schema_version: int = Field(default=1, alias="schema")
     files: int
     bytes: int
     before: Path | None

@@ -41,7 +41,7 @@ OTHER_RATES = {"sgd": 0.1, "adam": 1e-3, "adamw": 1e-3}
 
 
 class TrainResult(Result):
-    schema_version: int = Field(default=1, serialization_alias="schema")
+    schema_version: int = Field(default=1, alias="schema")
     before: Path
     sha256: str
     data: str

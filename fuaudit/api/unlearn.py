@@ -41,7 +41,7 @@ from fuaudit.unlearners.redistill import Redistill
 
 
 class UnlearnResult(Result):
-    schema_version: int = Field(default=1, serialization_alias="schema")
+    schema_version: int = Field(default=1, alias="schema")
     method: str
     settings: dict[str, Any]
     before: Path
@@ -115,7 +115,7 @@ def unlearn(
         unlearner, upload = _alone(unlearner), None
         if not config:
             refuse_loosening(found, folder / SETTINGS_FILE)
-    policy = found.limits.under(limits or {}, "--limit")
+    policy = found.limits.tightened(found.audit.preset).under(limits or {}, "--limit")
     asked = parse_defenses(defense, "release", "training")
     defenses = [own for own in asked if own.stage == "release"]
     in_training: Any = training_options(asked)

@@ -4,15 +4,19 @@ from collections.abc import Mapping
 
 from fuaudit.audit.result import Check, Verdict
 
+HELD = ("influence", "residual_auc", "residual_tpr")
+PAIR = ("deletion_auc", "deletion_tpr", "reconstructed")
+
+
+def worst(checks: Mapping[str, Check], *names: str) -> Verdict:
+    return max(
+        (checks[name].verdict for name in names if name in checks), key=lambda own: own.severity
+    )
+
 
 def conclude(checks: Mapping[str, Check], copies_retained: int) -> tuple[Verdict, str, list[str]]:
     """The worst verdict, a summary, and the next steps."""
-
-    def worst(*names: str) -> Verdict:
-        return max((checks[name].verdict for name in names), key=lambda verdict: verdict.severity)
-
-    held = worst("influence", "residual_auc")
-    pair = worst("deletion_auc", "deletion_tpr", "reconstructed")
+    held, pair = worst(checks, *HELD), worst(checks, *PAIR)
     findings, steps = [], []
     if held == Verdict.FAIL:
         failed = next(check for check in checks.values() if check.verdict == Verdict.FAIL)
@@ -30,7 +34,7 @@ def conclude(checks: Mapping[str, Check], copies_retained: int) -> tuple[Verdict
     if pair == Verdict.FAIL:
         can = (
             "rebuild deleted records"
-            if worst("reconstructed") == Verdict.FAIL
+            if worst(checks, "reconstructed") == Verdict.FAIL
             else "tell which records were deleted"
         )
         findings.append(f"Anyone who holds both models can {can}.")
@@ -46,12 +50,16 @@ def conclude(checks: Mapping[str, Check], copies_retained: int) -> tuple[Verdict
     elif checks["accuracy_drop"].verdict == Verdict.INCONCLUSIVE:
         findings.append("It is not settled whether the model kept enough accuracy.")
 
+    if "regression" in checks and checks["regression"].verdict == Verdict.FAIL:
+        findings.append(checks["regression"].reason)
+        steps.append("Find what changed since the baseline, or accept this result as the new one.")
+
     unsettled: dict[str, list[str]] = {}
     for name, check in checks.items():
         if check.verdict == Verdict.INCONCLUSIVE:
             unsettled.setdefault(check.reason, []).append(name)
     steps += [f"{', '.join(names)}: {reason}" for reason, names in unsettled.items()]
-    verdict = worst(*checks)
+    verdict = worst(checks, *checks)
     if verdict == Verdict.PASS:
         findings.append("A pass means that these attacks failed: it is evidence, not proof.")
         steps.append("Keep this result, and delete the old checkpoint and any training history.")

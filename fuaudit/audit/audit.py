@@ -7,12 +7,14 @@ import numpy as np
 
 from fuaudit import progress
 from fuaudit.arrays import Floats, Rows
-from fuaudit.attacks.calibrated import CALIBRATED_BEFORE
-from fuaudit.attacks.evidence import Evidence, Outputs
+from fuaudit.attacks import ATTACKS
+from fuaudit.attacks.evidence import Attack, Evidence, Outputs
 from fuaudit.audit import findings
 from fuaudit.audit.advice import conclude
+from fuaudit.audit.baseline import check_regression
 from fuaudit.audit.case import Case
 from fuaudit.audit.controls import run_controls
+from fuaudit.audit.curves import curve_of
 from fuaudit.audit.estimate import estimated_checks
 from fuaudit.audit.gate import accuracy_check, controlled, score_checks
 from fuaudit.audit.influence_check import check_influence
@@ -25,18 +27,28 @@ from fuaudit.settings import AuditOptions, Limits
 
 
 def audit(
-    case: Case, options: AuditOptions, limits: Limits, inputs: Mapping[str, Input]
+    case: Case,
+    options: AuditOptions,
+    limits: Limits,
+    inputs: Mapping[str, Input],
+    baseline: AuditResult | None = None,
 ) -> AuditResult:
-    return judge_pair(prepare(case, options), case.after, limits, inputs)
+    return judge_pair(prepare(case, options), case.after, limits, inputs, baseline)
 
 
 def judge_pair(
-    prepared: Prepared, after: State, limits: Limits, inputs: Mapping[str, Input]
+    prepared: Prepared,
+    after: State,
+    limits: Limits,
+    inputs: Mapping[str, Input],
+    baseline: AuditResult | None = None,
 ) -> AuditResult:
     case = replace(prepared.observer.case, after=after)
     observer, options = replace(prepared.observer, case=case), prepared.options
     sample, lineup = observer.sample, observer.lineup
-    evidence, scores = _run_attacks(observer, prepared.shadows, options.threat)
+    evidence, direct, served = _run_attacks(observer, prepared.shadows)
+    # Whoever holds the weights needs no answers, so no defense on them may sway those checks.
+    scores = served if options.threat == "black-box" else direct
     residual = scores[lineup.residual.name]
     deletion = scores[lineup.deletion.name] if lineup.deletion else None
 
@@ -51,6 +63,13 @@ def judge_pair(
             decisive = findings.is_decisive(sample, deletion if "deletion" in name else residual)
             checks[name] = controlled(name, check, held, attacks, decisive)
         found = findings.gather(observer, evidence, scores, options.exposed)
+        if served is not scores:
+            attacks = [findings.rate(own, served, sample, evidence) for own in lineup.attacks]
+        behind = {"residual": residual, "deletion": deletion}
+        curves = {
+            name: curve_of(*sample.split(own)) for name, own in behind.items() if own is not None
+        }
+        found["curves"] = {name: curve for name, curve in curves.items() if curve}
     else:
         checks = estimated_checks(
             observer.as_served(evidence, prepared.shadows)
@@ -63,6 +82,8 @@ def judge_pair(
         case, sample, options.threat, limits.reconstructed, options.seed
     )
     checks["accuracy_drop"] = accuracy_check(sample, evidence, limits.accuracy_drop)
+    if baseline:
+        checks["regression"] = check_regression(checks, baseline.checks)
     verdict, summary, next_steps = conclude(checks, case.copies_retained)
 
     def record_scores(part: Rows) -> RecordScores:
@@ -81,6 +102,7 @@ def judge_pair(
         controls=held,
         attacks=attacks,
         attacks_not_run=lineup.not_run,
+        attacks_not_asked=[name for name in ATTACKS if name not in {*scores, *lineup.not_run}],
         accuracy={
             "before": _accuracies(evidence.target.before, parts),
             "after": _accuracies(evidence.target.after, parts),
@@ -129,22 +151,27 @@ def _accuracies(outputs: Outputs, parts: Mapping[str, Rows]) -> Accuracies:
 
 
 def _run_attacks(
-    observer: Observer, shadows: Shadows, threat: str
-) -> tuple[Evidence, dict[str, Floats]]:
-    """Each attack's scores by position in the sample."""
-    scores, attacks = {}, observer.lineup.attacks
+    observer: Observer, shadows: Shadows
+) -> tuple[Evidence, dict[str, Floats], dict[str, Floats]]:
+    """Each attack's scores by position in the sample, without and with any defense on outputs."""
+    attacks = observer.lineup.attacks
+
+    def run(attack: Attack, seen: Evidence) -> Floats:
+        scores = np.full(len(seen.labels), np.nan)
+        with progress.muted():
+            scores[seen.suspects] = attack.score(seen)
+        return scores
+
     with progress.stage("Running attacks", 1 + len(attacks)) as advance:
-        evidence = observer.evidence(shadows)
-        served, lineup = observer.as_served(evidence, shadows), observer.lineup
-        # Whoever holds the weights needs no answers, and the checks rest on that attacker.
-        direct = (
-            [] if threat == "black-box" else [lineup.residual, lineup.deletion, CALIBRATED_BEFORE]
-        )
+        evidence, direct = observer.evidence(shadows), {}
         for attack in attacks:
             advance(1)
-            scores[attack.name] = np.full(len(evidence.labels), np.nan)
-            with progress.muted():
-                scores[attack.name][evidence.suspects] = attack.score(
-                    evidence if attack.access == "white-box" or attack in direct else served
-                )
-    return evidence, scores
+            direct[attack.name] = run(attack, evidence)
+        if not observer.case.output_defenses:
+            return evidence, direct, direct
+        served = observer.as_served(evidence, shadows)
+        return (
+            evidence,
+            direct,
+            direct | {own.name: run(own, served) for own in attacks if own.access == "black-box"},
+        )

@@ -36,6 +36,13 @@ CHECKS = {
         "From the after model alone, an attacker can tell forgotten records from unseen ones.",
         "The forgotten records stand out in the after model by scoring worse than unseen ones.",
     ),
+    "residual_tpr": Definition(
+        "Found in the new model",
+        None,
+        "The share of forgotten records that the attack on the after model finds is within "
+        "the limit.",
+        "From the after model alone, an attacker picks out many forgotten records.",
+    ),
     "deletion_auc": Definition(
         "Attack on both models",
         0.5,
@@ -60,6 +67,12 @@ CHECKS = {
         None,
         "The after model keeps its accuracy on the classes that it should keep.",
         "The after model has lost too much accuracy.",
+    ),
+    "regression": Definition(
+        "Checks worse than the baseline",
+        None,
+        "No check is significantly worse than in the baseline.",
+        "It is significantly worse than the baseline:",
     ),
 }
 

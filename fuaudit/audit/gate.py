@@ -38,6 +38,11 @@ def score_checks(
 
     return {
         "residual_auc": check("residual_auc", residual, auc),
+        **(
+            {}
+            if limits.residual_tpr is None
+            else {"residual_tpr": check("residual_tpr", residual, found)}
+        ),
         "deletion_auc": check("deletion_auc", deletion, auc),
         "deletion_tpr": check("deletion_tpr", deletion, found),
     }
@@ -79,7 +84,7 @@ def controlled(
     for attack in attacks:
         if not name.startswith(attack.question.replace("baseline", "deletion")):
             continue
-        value = attack.tpr_at_1pct_fpr if name == "deletion_tpr" else attack.auc
+        value = attack.tpr_at_1pct_fpr if name.endswith("tpr") else attack.auc
         if attack.auc is None:
             check = overruled(check, f"The attack {attack.name} gave no usable scores.")
         elif value is not None and not floor <= value <= ceiling:

@@ -226,14 +226,9 @@ class Observer:
         rows, before, after = self.sample.positions(suspects), [], []
         engine = self.case.engine
 
-        def answered(state: State) -> Floats:
-            if not self.case.output_defenses:
-                return engine.margins(state, suspects)
-            return next(iter(self.outputs(state).served.values())).margins[rows]
-
         for trained in run_jobs(engine, jobs):
-            before.append(answered(trained.before))
-            after += [answered(state) for state in trained.afters]
+            before.append(engine.margins(trained.before, suspects))
+            after += [engine.margins(state, suspects) for state in trained.afters]
         masks = np.array([np.isin(suspects, job.decoys) for job in jobs])
         return Online(rows, masks, np.array(before), np.array(after))
 

@@ -76,8 +76,8 @@ def _lineup(case: Case, sample: Sample, options: AuditOptions) -> Lineup:
     online = options.shadows is None or options.shadows >= FEWEST_FOR_ONLINE
     have: dict[Need, bool] = {
         "shadows": options.shadows != 0,
-        "online": online,
-        "online-unlearned": online,
+        "online": online and not case.output_defenses,
+        "online-unlearned": online and not case.output_defenses,
         "retained": len(sample.kept) >= FEWEST_RETAINED and case.forget_is_known,
         "history": case.history is not None,
         "server": not len(case.stand_ins) and case.forget_is_known,

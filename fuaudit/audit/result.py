@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal
 
 from pydantic import Field, InstanceOf
 
@@ -95,8 +96,29 @@ class RecordScores:
     deletion: Floats | None
 
 
+class Curve(Result):
+    """An attack's ROC curve, and the share of each set's scores between `edges`."""
+
+    false_positives: list[float]
+    true_positives: list[float]
+    edges: list[float]
+    forget: list[float]
+    holdout: list[float]
+
+
+class Record(Result):
+    date: str
+    reference: str | None
+    deployment: str | None
+    method: str
+    files: dict[str, str]
+    command: str
+    versions: dict[str, str]
+
+
 class AuditResult(Result):
-    schema_version: int = Field(default=1, serialization_alias="schema")
+    schema_version: int = Field(default=1, alias="schema")
+    kind: Literal["attack"] = "attack"
     verdict: Verdict
     summary: str
     next_steps: list[str]
@@ -104,6 +126,7 @@ class AuditResult(Result):
     controls: dict[str, Control]
     attacks: list[AttackResult]
     attacks_not_run: dict[str, str]
+    attacks_not_asked: list[str] = Field(default_factory=list)
     pair_gain: Figure | None = None
     """The deletion attack's AUC, less that from the before model alone."""
     retained_exposure: Figure | None = None
@@ -120,10 +143,25 @@ class AuditResult(Result):
     threat: str
     seed: int
     version: str = __version__
-    scores: dict[str, InstanceOf[RecordScores]] = Field(exclude=True, repr=False)
+    record: Record | None = None
+    curves: dict[str, Curve] = Field(default_factory=dict)
+    scores: dict[str, InstanceOf[RecordScores]] = Field(
+        default_factory=dict, exclude=True, repr=False
+    )
     """Of the `forget` set and the `holdout`."""
-    gate: bool = Field(exclude=True)
+    gate: bool = Field(default=True, exclude=True)
 
     @property
     def exit_code(self) -> int:
         return {Verdict.PASS: 0, Verdict.FAIL: 1}.get(self.verdict, 3) if self.gate else 0
+
+    def assert_passed(self) -> None:
+        """For a test. Only a pass will do, whatever `gate` says."""
+        __tracebackhide__ = True
+        if self.verdict != Verdict.PASS:
+            unmet = [
+                f"{name}: {own.verdict}. {own.reason}"
+                for name, own in self.checks.items()
+                if own.verdict.severity > Verdict.PASS.severity
+            ]
+            raise AssertionError("\n".join([f"{self.verdict.upper()}. {self.summary}", *unmet]))

@@ -5,7 +5,7 @@ import typer
 
 from fuaudit.cli import options as o
 from fuaudit.cli.bars import showing_progress
-from fuaudit.cli.outputs import deliver, write_output
+from fuaudit.cli.outputs import deliver, write_output, write_reports
 
 EXAMPLE = "fuaudit attack old.pt new.pt --forget deleted.csv --shadow spare.csv --label outcome"
 
@@ -57,6 +57,18 @@ def attack(
     shadows: o.Shadows = None,
     threat: o.Threat = None,
     limits: o.Limits = None,
+    preset: Annotated[
+        str | None, o.option("--preset", "NAME", "strict tightens every limit.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, o.option("--baseline", "RESULT.json", "Fail if significantly worse than this.")
+    ] = None,
+    reference: Annotated[
+        str | None, o.option("--reference", "TEXT", "The request's reference, for the report.")
+    ] = None,
+    deployment: Annotated[
+        str | None, o.option("--deployment", "TEXT", "How the model is exposed, for the report.")
+    ] = None,
     exposed: Annotated[
         int | None, o.option("--exposed", "N", "Name the rows of the N most exposed records.")
     ] = None,
@@ -68,6 +80,7 @@ def attack(
     dir: o.Beside = None,
     seed: o.Seed = None,
     device: o.Device = "auto",
+    reports: o.Reports = None,
     json: o.Json = None,
     quiet: o.Quiet = False,
     force: Annotated[bool, typer.Option("--force", hidden=True)] = False,
@@ -90,4 +103,5 @@ def attack(
     if scores:
         write_output(scores, scores_table(result).to_csv(index=False))
     deliver(result, json, quiet, render_audit(result))
+    write_reports(result, reports)
     raise typer.Exit(result.exit_code)

@@ -5,7 +5,7 @@ import typer
 
 from fuaudit.cli import options as o
 from fuaudit.cli.bars import showing_progress
-from fuaudit.cli.outputs import deliver, write_output
+from fuaudit.cli.outputs import deliver, write_output, write_reports
 
 EXAMPLE = "fuaudit compare --methods retrain,federaser,pga --forget client:3 --plot cost.png"
 
@@ -44,6 +44,7 @@ def compare(
     dir: o.Dir = Path(),
     seed: o.Seed = None,
     device: o.Device = "auto",
+    reports: o.Reports = None,
     json: o.Json = None,
     quiet: o.Quiet = False,
     force: o.Force = False,
@@ -68,6 +69,7 @@ def compare(
     with showing_progress(quiet):
         result = compare(**arguments, audit=not no_audit)
     deliver(result, json, quiet, render_comparison(result))
+    write_reports(result, reports)
     if csv:
         write_output(csv, comparison_table(result).to_csv(index=False))
     if plot:

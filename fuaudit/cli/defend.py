@@ -5,7 +5,7 @@ import typer
 
 from fuaudit.cli import options as o
 from fuaudit.cli.bars import showing_progress
-from fuaudit.cli.outputs import deliver, write_output
+from fuaudit.cli.outputs import deliver, write_output, write_reports
 
 EXAMPLE = "fuaudit defend before.safetensors after.safetensors --plot defenses.png"
 
@@ -37,6 +37,7 @@ def defend(
     dir: o.Beside = None,
     seed: o.Seed = None,
     device: o.Device = "auto",
+    reports: o.Reports = None,
     json: o.Json = None,
     quiet: o.Quiet = False,
     force: o.Force = False,
@@ -57,6 +58,7 @@ def defend(
     with showing_progress(quiet):
         result = defend(**arguments)
     deliver(result, json, quiet, render_defenses(result))
+    write_reports(result, reports)
     if plot:
         write_output(plot, picture(leakage_against_accuracy(result), plot.suffix))
     raise typer.Exit(result.exit_code)

@@ -15,7 +15,7 @@ def demo(
     quiet: o.Quiet = False,
     force: o.Force = False,
 ) -> None:
-    """Train, unlearn and audit on bundled real data.
+    """Train, unlearn, audit and report on bundled real data.
 
     Ten clients train on MNIST, FedEraser removes one, and the audit attacks the pair. It exits 0
     whatever the verdict.
@@ -28,4 +28,11 @@ def demo(
     with showing_progress(quiet):
         result = demo(dir=dir, seed=seed or 0, device=device, force=force)
     shown = render_unlearning(result.unlearned), render_audit(result.audit)
-    deliver(result.audit, json, quiet, *shown, f"\nThe result is in {printable(result.saved)}.")
+    deliver(
+        result.audit,
+        json,
+        quiet,
+        *shown,
+        "",
+        printable(f"The report is {result.report}, and the result is in {result.saved}."),
+    )

@@ -17,6 +17,14 @@ Dir = Annotated[Path, option("--dir", "DIR", "The run folder. Default: this one.
 Seed = Annotated[int | None, option("--seed", "N", "The same seed gives the same result.")]
 Device = Annotated[str, option("--device", "NAME", "auto (default), cpu or cuda[:N].")]
 Json = Annotated[str | None, option("--json", "FILE", "Write the result; - for standard output.")]
+Reports = Annotated[
+    list[Path] | None,
+    option(
+        "--report",
+        "FILE",
+        ".html, .pdf or .md; for an audit also .xml (JUnit) or .sarif. Repeatable.",
+    ),
+]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print nothing but errors.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace an existing checkpoint.")]
 
@@ -137,4 +145,4 @@ def assignments(option_name: str, texts: Sequence[str] | None) -> dict[str, str]
 
 def api_arguments(arguments: dict[str, Any], *printing: str) -> dict[str, Any]:
     """A command's arguments, less those that only concern its output."""
-    return {k: v for k, v in arguments.items() if k not in ("json", "quiet", *printing)}
+    return {k: v for k, v in arguments.items() if k not in ("json", "quiet", "reports", *printing)}

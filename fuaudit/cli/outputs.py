@@ -1,5 +1,6 @@
 """Where a command's result goes. Standard output gets results, and standard error the rest."""
 
+import os
 import sys
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -7,10 +8,12 @@ from typing import TYPE_CHECKING
 
 from fuaudit.errors import FILES_READ, InputError, Problems
 from fuaudit.files import write_whole
+from fuaudit.report.formats import check_report_name, rendered
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from fuaudit.report.stored import Reportable
     from fuaudit.schema import Result
 
 # Each option that names an output, and what marks a file as one of its earlier outputs.
@@ -19,6 +22,7 @@ MARKS = {
     "--scores": (b"set,row,",),
     "--csv": (b"method,status,",),
     "--plot": (b"fuaudit",),
+    "--report": (b"fuaudit", b"ReportLab"),
 }
 NEVER_OUTPUTS = {".safetensors", ".pt", ".pth", ".ckpt", ".npz", ".npy", ".parquet", ".toml", ".py"}
 
@@ -27,6 +31,8 @@ def clear_outputs(argv: Sequence[str]) -> None:
     """Remove earlier results first, so that no error, even in the options, leaves an old pass."""
     FILES_READ.clear()
     words = [part for word in argv for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+    if words[:1] == ["report"]:
+        words = ["--report" if word == "--out" else word for word in words]
     named = {at + 1: MARKS[word] for at, word in enumerate(words[:-1]) if word in MARKS}
     problems = Problems()
     for at, marks in named.items():
@@ -35,6 +41,8 @@ def clear_outputs(argv: Sequence[str]) -> None:
             continue
         with problems.noted():
             _check_output(path, others)
+            if words[at - 1] == "--report":
+                check_report_name(path, has_checks=words[0] in ("attack", "report"))
             if path.is_file():
                 with path.open("rb") as file:
                     start = file.read(4096)
@@ -62,6 +70,18 @@ def write_private(path: Path, content: bytes) -> None:
     """For records themselves, which only their owner may read."""
     _check_output(path, FILES_READ, never=())
     write_whole(path, content, mode=0o600)
+
+
+def write_reports(result: "Reportable", paths: Sequence[Path] | None) -> None:
+    """In a GitHub job, the step's summary gets one too."""
+    for path in paths or []:
+        write_output(path, rendered(result, path))
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with Path(summary).open("ab") as file:
+                file.write(rendered(result, Path("summary.md")))
+        except OSError as error:
+            print(f"The step summary cannot be written ({error.strerror}).", file=sys.stderr)
 
 
 def deliver(result: "Result", json: str | None, quiet: bool, *shown: "RenderableType") -> None:

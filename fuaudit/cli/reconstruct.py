@@ -5,7 +5,7 @@ import typer
 
 from fuaudit.cli import options as o
 from fuaudit.cli.bars import showing_progress
-from fuaudit.cli.outputs import deliver, write_private
+from fuaudit.cli.outputs import deliver, write_private, write_reports
 
 EXAMPLE = "fuaudit reconstruct mlp:1000 --data mnist --batch-size 400 --mode trap"
 
@@ -94,6 +94,7 @@ def reconstruct(
     dir: o.Beside = None,
     seed: o.Seed = None,
     device: o.Device = "auto",
+    reports: o.Reports = None,
     json: o.Json = None,
     quiet: o.Quiet = False,
     force: o.Force = False,
@@ -110,6 +111,7 @@ def reconstruct(
     with showing_progress(quiet):
         result = reconstruct(**arguments)
     deliver(result, json, quiet, rebuilt.render_reconstruction(result))
+    write_reports(result, reports)
     if out:
         write_private(out, rebuilt.records_file(result, out))
     if picture:

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from fuaudit.cli import options as o
 from fuaudit.cli.bars import showing_progress
-from fuaudit.cli.outputs import deliver
+from fuaudit.cli.outputs import deliver, write_reports
 
 EXAMPLE = "fuaudit verifi --method pga --forget client:3 --marker backdoor"
 
@@ -27,6 +27,7 @@ def verifi(
     dir: o.Dir = Path(),
     seed: o.Seed = None,
     device: o.Device = "auto",
+    reports: o.Reports = None,
     json: o.Json = None,
     quiet: o.Quiet = False,
     force: o.Force = False,
@@ -44,3 +45,4 @@ def verifi(
     with showing_progress(quiet):
         result = verifi(**arguments)
     deliver(result, json, quiet, render_verification(result))
+    write_reports(result, reports)

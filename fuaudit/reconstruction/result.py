@@ -18,7 +18,7 @@ THREATS: dict[Threat, str] = {
 
 
 class ReconstructResult(Result):
-    schema_version: int = Field(default=1, serialization_alias="schema")
+    schema_version: int = Field(default=1, alias="schema")
     kind: Literal["reconstruct"] = "reconstruct"
     threat: Threat
     applicable: bool

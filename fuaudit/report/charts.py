@@ -4,6 +4,7 @@ import io
 from collections.abc import Mapping, Sequence
 from itertools import product
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, NullFormatter
@@ -22,10 +23,12 @@ NEUTRAL = "o", "#44546a"
 
 
 def picture(figure: Figure, suffix: str) -> bytes:
+    """The same figure gives the same bytes."""
     buffer, kind = io.BytesIO(), suffix.lower().lstrip(".")
-    figure.savefig(
-        buffer, format=kind, metadata={"Software" if kind == "png" else "Creator": "fuaudit"}
-    )
+    maker = {"png": "Software"}.get(kind, "Creator")
+    dates = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind, {})
+    with rc_context({"svg.hashsalt": "fuaudit"}):
+        figure.savefig(buffer, format=kind, dpi=figure.dpi, metadata={maker: "fuaudit", **dates})
     return buffer.getvalue()
 
 

@@ -40,6 +40,7 @@ COST: list[Column] = [
     ("Sent\nMB", "bytes_sent", _megabytes),
     ("Rounds to\nconverge", "rounds_to_converge", "{:.0f}".format),
 ]
+MARK_CAVEAT = "A mark can go while the client's real records stay. To test those, use attack."
 WITH_MARGIN = {"influence", "deletion_auc", "test_accuracy", "seconds"}
 
 
@@ -116,29 +117,46 @@ def comparison_table(result: CompareResult) -> pd.DataFrame:
     return pd.DataFrame(rows).assign(reason=[cell(own.reason or "") for own in result.methods])
 
 
-def render_verification(result: VerifiResult) -> Group:
-    shown = plain_table(
-        f"On {result.markers:,} {result.marker} markers",
-        "Accuracy",
-        "Loss",
-        "Variance",
-        "Mark left",
-    )
+def marker_rows(result: VerifiResult) -> list[list[str]]:
+    """The headings come first."""
     later = f"{len(result.unlearned) - 1} rounds later"
-    for name, own in (
-        ("Marked", result.marked),
-        (f"After {printable(result.method)}", result.unlearned[0]),
-        (f"  {later}", result.unlearned[-1]),
-        (f"Just left, {later}", result.left_alone[-1]),
-        ("Retrained", result.retrained),
-    ):
-        figures = PERCENT(own.accuracy), TWO_PLACES(own.loss), TWO_PLACES(own.loss_variance)
-        shown.add_row(name, *figures, f"{own.strength:z.0%}")
+    readings = {
+        "Marked": result.marked,
+        f"After {printable(result.method)}": result.unlearned[0],
+        later: result.unlearned[-1],
+        f"Just left, {later}": result.left_alone[-1],
+        "Retrained": result.retrained,
+    }
+    return [
+        [
+            f"On {result.markers:,} {result.marker} markers",
+            "Accuracy",
+            "Loss",
+            "Variance",
+            "Mark left",
+        ]
+    ] + [
+        [
+            name,
+            PERCENT(own.accuracy),
+            TWO_PLACES(own.loss),
+            TWO_PLACES(own.loss_variance),
+            f"{own.strength:z.0%}",
+        ]
+        for name, own in readings.items()
+    ]
+
+
+def render_verification(result: VerifiResult) -> Group:
+    headings, *rows = marker_rows(result)
+    shown = plain_table(*headings)
+    for row in rows:
+        shown.add_row(*row)
     accuracies = ", ".join(f"{own:.1%} {name}" for name, own in result.test_accuracy.items())
     return Group(
         shown,
         "",
         f"Accuracy on unseen records: {accuracies}.",
         Text.assemble((f"{result.finding.upper()}. ", "bold"), result.reason),
-        "A mark can go while the client's real records stay. To test those, use fuaudit attack.",
+        MARK_CAVEAT,
     )

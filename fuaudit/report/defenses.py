@@ -9,11 +9,12 @@ from fuaudit.studies.result import DefendResult, Trial
 
 COLUMNS = {
     "influence": ("Influ-\nence", "z.2f"),
-    "residual_auc": ("Resid.\nAUC", ".2f"),
-    "deletion_auc": ("Delet.\nAUC", ".2f"),
+    "residual_auc": ("Resid-\nual AUC", ".2f"),
+    "deletion_auc": ("Dele-\ntion AUC", ".2f"),
     "deletion_tpr": ("Found\nat 1%", ".0%"),
-    "accuracy_drop": ("Accur.\nlost", "z.1%"),
+    "accuracy_drop": ("Points\nlost", "z.1%"),
 }
+HEADINGS = ["Defense", *(heading for heading, _ in COLUMNS.values()), "Verdict"]
 BASIS = (
     "The attacker knows each defense. The search used half of the records, and the confirmation "
     "the other half, with new shadows and new noise. Accuracy is lost from your before model."
@@ -42,7 +43,7 @@ def not_tried(result: DefendResult) -> list[str]:
 
 
 def render_defenses(result: DefendResult) -> Group:
-    table = plain_table("Defense", *(heading for heading, _ in COLUMNS.values()), "Verdict")
+    table = plain_table(*HEADINGS)
     for row in defense_rows(result):
         table.add_row(*(Text(own, STYLES.get(own, "")) for own in row))
     return Group(

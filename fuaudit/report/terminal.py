@@ -15,6 +15,7 @@ STYLES: dict[str, str] = {
     Verdict.INCONCLUSIVE: "yellow",
     Verdict.SKIPPED: "dim",
 }
+COUNTS = ("reconstructed", "regression")
 
 
 def render_audit(result: AuditResult) -> Group:
@@ -22,7 +23,9 @@ def render_audit(result: AuditResult) -> Group:
     table.add_column("Verdict", no_wrap=True)
     for name, check in result.checks.items():
         title = Text.assemble(CHECKS[name].title, (f" ({name})", "dim"))
-        table.add_row(title, *_figures(name, check), Text(check.verdict, STYLES[check.verdict]))
+        table.add_row(
+            title, *check_figures(name, check), Text(check.verdict, STYLES[check.verdict])
+        )
 
     records, shadows = result.records, result.shadow_models
     compared = f"{records['forget']:,} forgotten records against {records['holdout']:,} unseen ones"
@@ -35,7 +38,7 @@ def render_audit(result: AuditResult) -> Group:
     return Group(
         table,
         "",
-        Group(bullets(found), "") if (found := _findings(result)) else Group(),
+        Group(bullets(found), "") if (found := findings_of(result)) else Group(),
         Text(" ".join(map(printable, [basis, *skipped, *result.assumptions])), "dim"),
         "",
         Text.assemble(headline, result.summary),
@@ -45,7 +48,7 @@ def render_audit(result: AuditResult) -> Group:
     )
 
 
-def _findings(result: AuditResult) -> list[str]:
+def findings_of(result: AuditResult) -> list[str]:
     lines = []
     if (gain := result.pair_gain) and gain.value is not None:
         lines.append(f"The pair's AUC is {gain.value:+z.2f} over that of the before model alone.")
@@ -80,11 +83,11 @@ def bullets(items: list[str]) -> Table:
     return grid
 
 
-def _figures(name: str, check: Check) -> tuple[str, str, str]:
+def check_figures(name: str, check: Check) -> tuple[str, str, str]:
     definition = CHECKS[name]
     form = ".2f" if definition.perfect is not None else ".1%"
     floor, ceiling = definition.allowed(check.limit)
-    if name == "reconstructed":
+    if name in COUNTS:
         limit = f"{ceiling:g}"
     elif definition.perfect is None:
         limit = f"{100 * ceiling:g}%"
@@ -92,6 +95,6 @@ def _figures(name: str, check: Check) -> tuple[str, str, str]:
         limit = f"{round(floor, 6):g} to {ceiling:g}"
     if check.value is None:
         return "-", "-", limit
-    if name == "reconstructed":
+    if name in COUNTS:
         return f"{check.value:g}", "-", limit
     return f"{check.value:z{form}}", f"{check.low:z{form}} to {check.high:z{form}}", limit

@@ -24,7 +24,7 @@ class MethodResult(Result):
 
 
 class CompareResult(Result):
-    schema_version: int = Field(default=1, serialization_alias="schema")
+    schema_version: int = Field(default=1, alias="schema")
     kind: Literal["compare"] = "compare"
     data: str
     model: str
@@ -45,7 +45,7 @@ class MarkerReading(Result):
 
 
 class VerifiResult(Result):
-    schema_version: int = Field(default=1, serialization_alias="schema")
+    schema_version: int = Field(default=1, alias="schema")
     kind: Literal["verifi"] = "verifi"
     method: str
     marker: str
@@ -72,7 +72,7 @@ class Trial(Result):
 
 
 class DefendResult(Result):
-    schema_version: int = Field(default=1, serialization_alias="schema")
+    schema_version: int = Field(default=1, alias="schema")
     kind: Literal["defend"] = "defend"
     summary: str
     next_steps: list[str]

@@ -29,6 +29,7 @@ def test_the_demo_saves_a_result(in_empty, cli):
     code, out, _ = cli("demo --dir demo")
     assert code == 0
     assert json.loads(Path("demo/result.json").read_text())["verdict"].upper() in out
+    assert "What to do next" in Path("demo/report.html").read_text()
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])
@@ -141,7 +142,7 @@ def test_a_missing_or_damaged_file_gives_one_line(in_run, refused, name, command
         ("unlearn --method retrain --force --out before.safetensors", "part of the run"),
         ("unlearn --method retrain --force --rounds 3", "another --rounds"),
         ("unlearn --method retrain --force --data adult", "--data"),
-        ("unlearn --method federaser --force --forget class:7", "retrain, finetune"),
+        ("unlearn --method federaser --force --forget class:7", "use retrain, rollback"),
         ("unlearn --method nope", "Choose from"),
         (f"{ATTACK} --json after.safetensors", "Choose another name"),
         (f"{ATTACK} --limit influenze=1", "not a setting"),

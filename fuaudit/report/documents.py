@@ -1,0 +1,83 @@
+"""Each kind of result, as blocks."""
+
+from functools import partial
+
+from fuaudit.audit.result import AuditResult
+from fuaudit.reconstruction.result import THREATS, ReconstructResult
+from fuaudit.report import comparison, defenses, rebuilt
+from fuaudit.report.blocks import Block, Bullets, Chart, Charts, Finding, Heading, Table, Words
+from fuaudit.report.evidence import evidence, record
+from fuaudit.report.front_page import front_page
+from fuaudit.report.stored import Reportable
+from fuaudit.studies.result import CompareResult, DefendResult, VerifiResult
+
+
+def document(result: Reportable) -> list[Block]:
+    """Its first block is the title."""
+    if isinstance(result, AuditResult):
+        blocks = [*front_page(result), *evidence(result), *record(result)]
+    else:
+        hashes = [[name, own.sha256] for name, own in getattr(result, "inputs", {}).items()]
+        blocks = [
+            *_study(result),
+            Table(["Input", "SHA-256"], hashes),
+            Words(f"Made by fuaudit {result.version}.", is_aside=True),
+        ]
+    return [
+        block
+        for block in blocks
+        if all(getattr(block, part, True) for part in ("rows", "items", "charts"))
+    ]
+
+
+def _study(result: CompareResult | DefendResult | ReconstructResult | VerifiResult) -> list[Block]:
+    from fuaudit.report import charts
+
+    if isinstance(result, CompareResult):
+        tables = comparison.comparison_tables(result).values()
+        return [
+            Heading("Unlearning methods, side by side", 1),
+            Words(comparison.basis(result)),
+            Charts([Chart(partial(charts.leakage_against_cost, result), "Leakage against cost")]),
+            *(_table(headings, rows) for headings, *rows in tables),
+            Bullets(comparison.not_done(result)),
+        ]
+    if isinstance(result, DefendResult):
+        title = (
+            "A defense meets the limits" if result.recommended else "No defense meets the limits"
+        )
+        return [
+            Heading("Defenses against an attacker who knows them", 1),
+            Finding("pass" if result.recommended else "fail", title, result.summary, is_main=True),
+            Bullets(result.next_steps),
+            Charts(
+                [
+                    Chart(
+                        partial(charts.leakage_against_accuracy, result), "Leakage against accuracy"
+                    )
+                ]
+            ),
+            _table(defenses.HEADINGS, defenses.defense_rows(result)),
+            Words(f"{defenses.BASIS} The threat is {result.threat}.", is_aside=True),
+            Bullets(defenses.not_tried(result)),
+        ]
+    if isinstance(result, VerifiResult):
+        headings, *rows = comparison.marker_rows(result)
+        return [
+            Heading("VeriFi's marking and checking", 1),
+            Words(f"{result.finding.upper()}. {result.reason}"),
+            _table(headings, rows),
+            Words(comparison.MARK_CAVEAT, is_aside=True),
+        ]
+    return [
+        Heading("Reconstruction of records", 1),
+        Words(f"Threat: {result.threat}. {THREATS[result.threat]}"),
+        Words(result.summary),
+        Table([], [*map(list, rebuilt.figures_of(result).items())]),
+        Bullets(rebuilt.how(result)),
+    ]
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> Table:
+    """The terminal's headings are broken to be narrow."""
+    return Table([own.replace("-\n", "").replace("\n", " ") for own in headings], rows)

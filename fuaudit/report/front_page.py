@@ -1,0 +1,149 @@
+"""An audit's first page, for a reader who is no specialist."""
+
+import re
+
+from fuaudit.audit.advice import HELD, PAIR, worst
+from fuaudit.audit.checks import CHECKS
+from fuaudit.audit.result import AuditResult, Verdict
+from fuaudit.report.blocks import Block, Bullets, Finding, Heading, Table, Words
+from fuaudit.settings import Limits
+
+HEADLINES = {
+    Verdict.PASS: "PASS: every test was within its limit",
+    Verdict.FAIL: "FAIL: at least one test was beyond its limit",
+    Verdict.INCONCLUSIVE: "INCONCLUSIVE: the tests do not settle it, which is not a pass",
+}
+STILL_HELD = {
+    Verdict.PASS: (
+        "Not beyond the limits. The new model treats the deleted records much as it treats "
+        "records that it never saw."
+    ),
+    Verdict.FAIL: (
+        "Yes. The new model treats the deleted records differently from records that it never saw."
+    ),
+    Verdict.INCONCLUSIVE: "This audit cannot tell. Until one can, assume that it may.",
+}
+REVEALED = {
+    Verdict.PASS: "No more than the limits allow, which is not nothing.",
+    Verdict.FAIL: (
+        "Too much. Comparing the two models points to the records that were deleted. Even perfect "
+        "unlearning can do that."
+    ),
+    Verdict.INCONCLUSIVE: "This audit cannot tell whether that is within the limits.",
+    Verdict.SKIPPED: "This was not tested: the audit assumed that nobody has the old model.",
+}
+USEFUL = {
+    Verdict.PASS: "Yes.",
+    Verdict.FAIL: "No, it lost too much.",
+    Verdict.INCONCLUSIVE: "This audit cannot tell.",
+}
+THREATS = {
+    "white-box": "holds both models in full, as the server of a federation does",
+    "black-box": "can query both models, but holds neither",
+    "after-only": "has only the new model",
+}
+WORDS = {
+    "after model": "new model",
+    "before model": "old model",
+    "forgotten": "deleted",
+    "Forgotten": "Deleted",
+}
+NOT_A = (
+    "It is evidence about named tests on two named files. It is not a legal certification, a proof "
+    "of erasure or a finding that the model is anonymous. A stronger attack, or a copy of the data "
+    "or of the old model kept elsewhere, is outside it."
+)
+
+
+def front_page(result: AuditResult) -> list[Block]:
+    record, checks, count = result.record, result.checks, result.records["forget"]
+    facts = {
+        "Request": record and record.reference,
+        "Date of audit": record and record.date,
+        "Records deleted": f"{count:,}" if count else "not known to the audit",
+        "The model is exposed": record and record.deployment,
+        "Attacker assumed": f"Someone who {THREATS.get(result.threat, result.threat)}",
+        "Limits": _loosened(result),
+    }
+    held, pair, useful = worst(checks, *HELD), worst(checks, *PAIR), checks["accuracy_drop"].verdict
+    old, new = (result.accuracy[name].test for name in ("before", "after"))
+    accuracy = (
+        f" Its accuracy went from {old:.1%} to {new:.1%}."
+        if old is not None and new is not None
+        else ""
+    )
+    return [
+        Heading("Audit of a deletion from a machine-learning model", 1),
+        Table([], [[name, value] for name, value in facts.items() if value]),
+        Finding(result.verdict, HEADLINES[result.verdict], plainly(result.summary), is_main=True),
+        Finding(
+            held,
+            "Does the new model still hold the deleted records?",
+            STILL_HELD[held] + _left(result),
+        ),
+        Finding(
+            pair,
+            "What does holding both the old and the new model reveal?",
+            REVEALED[pair] + _found(result),
+        ),
+        Finding(useful, "Is the new model still useful?", USEFUL[useful] + accuracy),
+        Heading("What to do next", 3),
+        Bullets([_in_titles(plainly(step)) for step in result.next_steps]),
+        Heading("What this report is not", 3),
+        Words(NOT_A),
+    ]
+
+
+def _left(result: AuditResult) -> str:
+    check = result.checks["influence"]
+    if check.low is None or check.high is None or check.low < -check.limit:
+        return ""
+    low, high = (f"{max(own, 0):.0%}" for own in (check.low, check.high))
+    share = (
+        f"between {low} and {high}"
+        if check.low > 0 and low != high
+        else "at most " * (low != high) + high
+    )
+    if check.high <= 0:
+        share = "nothing"
+    hidden = (
+        "On average"
+        if check.verdict != Verdict.PASS and check.high <= check.limit
+        else "By this measure"
+    )
+    return f" {hidden}, {share} of their effect is left, against a limit of {check.limit:.0%}."
+
+
+def _loosened(result: AuditResult) -> str:
+    usual = dict(Limits())
+    looser = (
+        n for n, own in result.checks.items() if usual.get(n) is not None and own.limit > usual[n]
+    )
+    names = " and ".join(f"“{CHECKS[name].title}”" for name in looser)
+    return names and f"Looser than usual for {names}"
+
+
+def plainly(text: str) -> str:
+    """In the report's words, which are not those of the options."""
+    for ours, theirs in WORDS.items():
+        text = text.replace(ours, theirs)
+    return text
+
+
+def _found(result: AuditResult) -> str:
+    check, rebuilt = result.checks["deletion_tpr"], result.checks["reconstructed"].value
+    if check.value is None or not result.records["forget"]:
+        return ""
+    words = (
+        f" An attacker who wrongly picks 1 in 100 other records finds {100 * check.value:.0f} in "
+        f"100 of the deleted ones, against a limit of {100 * check.limit:g}."
+    )
+    return words + f" Deleted records that were rebuilt: {rebuilt or 0:g}." * bool(rebuilt)
+
+
+def _in_titles(step: str) -> str:
+    """A step starts with the names of the checks that it would settle."""
+    names, colon, rest = step.partition(": ")
+    if colon and set(names.split(", ")) <= CHECKS.keys():
+        return re.sub(r"\w+", lambda name: f"“{CHECKS[name[0]].title}”", names) + f": {rest}"
+    return step

@@ -1,0 +1,56 @@
+"""Blocks as GitHub's Markdown, without the charts."""
+
+import re
+from collections.abc import Sequence
+
+from fuaudit.report.blocks import (
+    SIGNS,
+    Block,
+    Bullets,
+    Command,
+    Finding,
+    Heading,
+    Table,
+    Words,
+    signed,
+)
+from fuaudit.report.text import printable
+
+# Also what would start a list, a link, a mention, an emoji or a formula.
+_ACTIVE = re.compile(
+    r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=](?=\s)|(?<=\d)[.)](?=\s)(?<=^\d.)"
+)
+
+
+def _text(text: str) -> str:
+    return _ACTIVE.sub(r"\\\g<0>", printable(text))
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(_text(signed(cell)) for cell in cells)} |"
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Heading(text, level):
+            return f"{'#' * level} {_text(text)}"
+        case Words(text):
+            return _text(text)
+        case Finding(verdict, title, text, True):
+            return f"> **{SIGNS[verdict]} {_text(title)}**\n>\n> {_text(text)}"
+        case Finding(verdict, title, text):
+            return f"**{_text(title)}** ({signed(verdict)}) {_text(text)}"
+        case Bullets(items):
+            return "\n".join(f"- {_text(item)}" for item in items)
+        case Command(text):
+            return f"<!-- -->\n\n    {printable(text)}"
+        case Table(headings, rows):
+            width = len(rows[0])
+            return "\n".join(
+                [_row(headings or [""] * width), "|---" * width + "|", *map(_row, rows)]
+            )
+    return ""
+
+
+def to_markdown(blocks: Sequence[Block]) -> bytes:
+    return ("\n\n".join(["<!-- fuaudit -->", *filter(None, map(_block, blocks))]) + "\n").encode()

@@ -1,0 +1,45 @@
+"""Reading a result that was stored as JSON, and the schema that it follows."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from fuaudit.audit.checks import CHECKS
+from fuaudit.audit.result import AuditResult
+from fuaudit.errors import InputError, reading
+from fuaudit.reconstruction.result import ReconstructResult
+from fuaudit.studies.result import CompareResult, DefendResult, VerifiResult
+
+SCHEMA = 1
+Reportable = AuditResult | CompareResult | DefendResult | ReconstructResult | VerifiResult
+KINDS: dict[str, type[Reportable]] = {
+    "attack": AuditResult,
+    "compare": CompareResult,
+    "defend": DefendResult,
+    "reconstruct": ReconstructResult,
+    "verifi": VerifiResult,
+}
+
+
+def read_result(path: Path) -> Reportable:
+    with reading(path, f"a result of {', '.join(KINDS)}", "Give what their --json wrote."):
+        stored = json.loads(path.read_bytes())
+        if stored["schema"] != SCHEMA:
+            raise InputError(
+                f"{path}: has schema {stored['schema']!r:.20}, and this fuaudit reads {SCHEMA}. "
+                f"Upgrade it."
+            )
+        result = KINDS[stored.get("kind", "attack")].model_validate(stored)
+    if isinstance(result, AuditResult):
+        verdicts = [check.verdict for check in result.checks.values()]
+        if not result.checks.keys() <= CHECKS.keys() or result.verdict != max(
+            verdicts, key=lambda own: own.severity, default=None
+        ):
+            raise InputError(f"{path}: its verdict does not follow from known checks. Audit again.")
+    return result
+
+
+def result_schema() -> dict[str, Any]:
+    """JSON Schema, draft 2020-12, of what `attack` writes."""
+    schema = AuditResult.model_json_schema(mode="serialization")
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
