@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/fuaudit demo --dir demo
 
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

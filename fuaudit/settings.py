@@ -71,6 +71,7 @@ class TrainingOptions(Options):
     batch_size: PositiveInt = 32
     label_smoothing: float = Field(default=0, ge=0, lt=1)
     dropout: float = Field(default=0, ge=0, lt=1)
+    update_noise: float = Field(default=0, ge=0, le=1000)
     epsilon: float | None = Field(default=None, gt=0, le=1000)
     privacy_unit: Literal["record", "client"] = "record"
     clip: float = Field(default=1, gt=0)

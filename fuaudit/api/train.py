@@ -122,7 +122,7 @@ def plan_run(
         encoding=encoding,
         client_names=split.names,
         data_sha256=data.sha256,
-        secret=new_secret() if training.epsilon else 0,
+        secret=new_secret() if training.epsilon or training.update_noise else 0,
     )
     return Run(folder, manifest, data, split, resolve_device(device))
 

@@ -12,6 +12,7 @@ _ALL += [
     training.WeightDecay,
     training.Dropout,
     training.LabelSmoothing,
+    training.UpdateNoise,
     training.DpSgd,
     training.DpFedAvg,
 ]

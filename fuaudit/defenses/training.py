@@ -33,6 +33,12 @@ class LabelSmoothing(TrainingDefense):
     share: float = Field(ge=0, lt=1)
 
 
+class UpdateNoise(TrainingDefense):
+    name = "update-noise"
+    summary = "Each client adds normal noise to each update. It has no epsilon"
+    sigma: float = Field(ge=0, le=1000)
+
+
 class DpSgd(TrainingDefense):
     name = "dp"
     summary = "DP-SGD at each client. Epsilon protects one record, from the server too"

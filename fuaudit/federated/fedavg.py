@@ -63,6 +63,8 @@ class Federation:
     """The server's own records, which no client holds."""
     spare: Mapping[int, Rows] = field(default_factory=dict)
     """Records that each client holds, and never trains on."""
+    update_noise: float = 0
+    """The deviation of the noise that each client adds to its weight matrices."""
     privacy: ClientPrivacy | None = None
     scheme: Scheme = field(default_factory=Scheme)
     local_rule: Callable[[Task, int, int], Task] | None = None
@@ -119,6 +121,10 @@ def one_round(federation: Federation, model: State, number: int) -> Program[Roun
     sizes = torch.tensor([len(rows) for rows in joined.clients.values()])
     trained = yield [joined.task(model, number, client) for client in joined.clients]
     updates, weights = differences(trained, model) if trained else {}, sizes / sizes.sum()
+    if federation.update_noise:
+        matrices = {name: update for name, update in updates.items() if update.ndim > 2}
+        noise = normal_like(matrices, derive(federation.seed, number, federation.recipe.secret))
+        updates = added(updates, noise, federation.update_noise)
     if federation.privacy:
         return federation.privacy.aggregated(
             model, [*joined.clients], updates, derive(federation.seed, number)

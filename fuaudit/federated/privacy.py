@@ -28,9 +28,12 @@ def protected(federation: Federation, options: TrainingOptions, secret: int) -> 
     """With the defenses that `options` name. Noise is drawn from `secret`, since whoever could
     draw it again could take it out."""
     recipe = replace(
-        federation.recipe, dropout=options.dropout, label_smoothing=options.label_smoothing
+        federation.recipe,
+        dropout=options.dropout,
+        label_smoothing=options.label_smoothing,
+        secret=secret,
     )
-    federation = replace(federation, recipe=recipe)
+    federation = replace(federation, recipe=recipe, update_noise=options.update_noise)
     if not options.epsilon:
         return federation
     noise = max(
@@ -39,9 +42,7 @@ def protected(federation: Federation, options: TrainingOptions, secret: int) -> 
     if options.privacy_unit == "client":
         expected = federation.participation * len(federation.clients)
         return replace(federation, privacy=ClientPrivacy(options.clip, noise, expected, secret))
-    return replace(
-        federation, recipe=replace(recipe, clip=options.clip, noise_multiplier=noise, secret=secret)
-    )
+    return replace(federation, recipe=replace(recipe, clip=options.clip, noise_multiplier=noise))
 
 
 def unit_of(federation: Federation) -> str | None:

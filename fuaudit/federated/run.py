@@ -59,7 +59,7 @@ class Manifest(BaseModel):
     history_sha256: list[str] = []
     is_purged: bool = False
     secret: int = 0
-    """Seeds the noise of differential privacy."""
+    """Seeds the noise of the defenses in training."""
 
     @property
     def holds_updates(self) -> bool:

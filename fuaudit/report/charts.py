@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from itertools import product
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -58,16 +59,24 @@ def leakage_against_accuracy(result: DefendResult) -> Figure:
         (name_of(own), 100 * (own.checks["accuracy_drop"].value or 0), own.checks[name])
         for own in tried
     ]
-    return _scatters({name: points}, "Points of accuracy lost", is_log=False)
+    # The names are too long to stand beside their points.
+    key = "\n".join(f"{at:>2}  {own[0]}" for at, own in enumerate(points))
+    numbered = [(str(at), x, own) for at, (_, x, own) in enumerate(points)]
+    return _scatters({name: numbered}, "Points of accuracy lost", is_log=False, key=key)
 
 
-def _scatters(panels: Mapping[str, Sequence[Point]], across: str, is_log: bool) -> Figure:
+def _scatters(
+    panels: Mapping[str, Sequence[Point]], across: str, is_log: bool, key: str = ""
+) -> Figure:
     shown = {name: [p for p in points if p[2].value is not None] for name, points in panels.items()}
     shown = {name: points for name, points in shown.items() if points} or shown
     figure = Figure((max(9.5, 6.5 * len(shown)), 5.5), dpi=130, layout="constrained")
     every = [figure.add_subplot(1, len(shown), at + 1, xlabel=across) for at in range(len(shown))]
     for axes, (name, points) in zip(every, shown.items(), strict=True):
         _scatter(axes, points, name, is_log)
+    if key:
+        style: Any = {"family": "monospace", "fontsize": 8, "linespacing": 1.6, "va": "top"}
+        every[-1].text(1.02, 1, key, transform=every[-1].transAxes, parse_math=False, **style)
     if CHECKS.keys() & shown:
         handles = [
             every[0].plot([], [], mark, color=colour, label=name)[0]

@@ -12,7 +12,7 @@ COLUMNS = {
     "residual_auc": ("Resid-\nual AUC", ".2f"),
     "deletion_auc": ("Dele-\ntion AUC", ".2f"),
     "deletion_tpr": ("Found\nat 1%", ".0%"),
-    "accuracy_drop": ("Points\nlost", "z.1%"),
+    "accuracy_drop": ("Accuracy\nlost", "z.1%"),
 }
 HEADINGS = ["Defense", *(heading for heading, _ in COLUMNS.values()), "Verdict"]
 BASIS = (

@@ -22,14 +22,9 @@ from fuaudit.studies.yardstick import Arena
 
 ON_OUTPUTS = ["temperature:4", "top-k:1", "noise:0.3", "label-only"]
 ON_RELEASE = ["clip-noise:0.15", "clip-noise:0.3", "clip-noise:0.6", "prune:0.6", "quantize:3"]
-IN_TRAINING = [
-    "weight-decay:0.003",
-    "weight-decay:0.01",
-    "dropout:0.5",
-    "label-smoothing:0.1",
-    "dp:8",
-]
-WITH_TRAINING = ["clip-noise:0.15", "clip-noise:0.4"]
+IN_TRAINING = ["update-noise:0.03", "update-noise:0.08", "weight-decay:0.005", "dropout:0.5"]
+IN_TRAINING += ["label-smoothing:0.1", "dp:8"]
+WITH_TRAINING = "clip-noise:0.2"
 SEARCH_SHADOWS = 12
 CONFIRMATIONS = 2
 
@@ -46,7 +41,7 @@ def settings_of(specs: Sequence[str]) -> list[Setting]:
 def usual_settings(threat: str, can_retrain: bool) -> list[Setting]:
     specs = [*ON_OUTPUTS * (threat == "black-box"), *ON_RELEASE]
     for first in IN_TRAINING if can_retrain else ():
-        specs += [first, *(f"{first}+{second}" for second in WITH_TRAINING)]
+        specs += [first, f"{first}+{WITH_TRAINING}"]
     return settings_of(specs)
 
 

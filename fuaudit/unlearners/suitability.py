@@ -43,6 +43,8 @@ class Situation:
                 return f"needs the history of plain FedAvg, not of {scheme}"
             if LEVELS.index(method.history_level) > LEVELS.index(self.history):
                 return f"needs a run that was trained with --history {method.history_level}"
+            if self.federation.update_noise and Need.LOCAL in method.needs:
+                return "replays training, which cannot give the noisy updates that were sent"
             kinds = [UNLEARNERS[name] for name in self.earlier if name in UNLEARNERS]
             if edits and any(Need.BEFORE not in kind.needs for kind in kinds):
                 return "edits by the history, which does not describe a model that was rebuilt"

@@ -28,7 +28,14 @@ RUNS = {
 }
 OUTPUTS = ["top-k:1", "top-k:3", "label-only", "noise:0.3", "temperature:4"]
 RELEASE = ["clip-noise:0.15", "clip-noise:0.4", "prune:0.6", "quantize:3", "batch-requests:200"]
-TRAINING = ["weight-decay:0.01", "dropout:0.5", "label-smoothing:0.1", "dp:8", "dp-client:8"]
+TRAINING = [
+    "update-noise:0.08",
+    "weight-decay:0.01",
+    "dropout:0.5",
+    "label-smoothing:0.1",
+    "dp:8",
+    "dp-client:8",
+]
 
 
 def audits(arguments, training, releases, outputs, seed, **more):
@@ -50,9 +57,10 @@ def audits(arguments, training, releases, outputs, seed, **more):
             yield str(own), judge_pair(prepared.of_rival(0, [own]), after, Limits(), {})
 
 
-def table():
+def table(*only):
     for data, arguments in RUNS.items():
         groups = [(None, RELEASE, OUTPUTS), *((own, [], []) for own in TRAINING)]
+        groups = [(own, [], []) for own in only] or groups
         for name, result in (own for group in groups for own in audits(arguments, *group, 200)):
             found = {own.name: own for own in result.attacks}
             black = max(
@@ -107,4 +115,4 @@ def verify():
 
 
 if __name__ == "__main__":
-    {part.__name__: part for part in (table, bound, defend, verify)}[sys.argv[2]]()
+    {part.__name__: part for part in (table, bound, defend, verify)}[sys.argv[2]](*sys.argv[3:])

@@ -121,5 +121,13 @@ def test_the_noise_cannot_be_drawn_again_from_what_gets_committed(in_empty, digi
     assert str(secret) not in Path("a/fuaudit.toml").read_text()
 
 
+def test_each_client_adds_its_own_noise_to_its_update():
+    quiet, noisy = (
+        World(rounds=1, update_noise=own).history[1].updates["fc1.weight"] for own in (0, 0.1)
+    )
+    assert (noisy - quiet).flatten(1).std(1).tolist() == pytest.approx([0.1] * 3, rel=0.15)
+    assert not torch.equal((noisy - quiet)[0], (noisy - quiet)[1])
+
+
 def test_batch_norm_is_refused_under_dp(in_empty, refused):
     assert "BatchNorm" in refused("train --model resnet18 --defense dp:3")
