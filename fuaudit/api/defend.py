@@ -14,7 +14,7 @@ from fuaudit.api.saving import Origin, check_destination, save_after
 from fuaudit.audit.result import Verdict
 from fuaudit.data.tensors import save_tensors
 from fuaudit.defenses import COMMANDS, training_options
-from fuaudit.errors import FILES_READ, InputError
+from fuaudit.errors import InputError
 from fuaudit.federated.history import MemoryHistory
 from fuaudit.federated.ledger import Entry, Ledger
 from fuaudit.files import PathLike
@@ -64,8 +64,6 @@ def defend(
     pair = read_pair(before, after, unlearner, chosen, limits, config, dir, device, arguments)
     path = Path(out) if out else pair.folder / DEFENDED
     check_destination("--out", path, pair.folder, force)
-    if path.resolve() in {own.resolve() for own in FILES_READ}:
-        raise InputError(f"{path}: is one of the inputs. Use another --out.")
     if not pair.case.forget_is_known or pair.options.shadows == 0:
         raise InputError("A defense can be judged only with --forget, and with shadows.")
     entry = _repeatable(pair)

@@ -4,20 +4,19 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from fuaudit.api.probe_options import ProbeOptions
 from fuaudit.api.probed import Probed, read_probed
 from fuaudit.data.readers import Source
 from fuaudit.data.records import Records
 from fuaudit.data.tensors import save_tensors
 from fuaudit.defenses import Specs, parse_defenses
-from fuaudit.engine.task import Recipe
-from fuaudit.errors import FILES_READ, InputError, pick, some
+from fuaudit.errors import InputError, some
 from fuaudit.files import PathLike
 from fuaudit.models.checkpoints import Weights, read_checkpoint
 from fuaudit.models.loading import misfits, named_as, weights_for
@@ -26,34 +25,14 @@ from fuaudit.models.state import on_device, only
 from fuaudit.reconstruction.description import describe_labels, describe_records
 from fuaudit.reconstruction.detection import trap_signs
 from fuaudit.reconstruction.layer import NotApplicable
-from fuaudit.reconstruction.recovery import PROBES, Target, recover
+from fuaudit.reconstruction.recovery import Target, recover
 from fuaudit.reconstruction.result import ReconstructResult, Threat
 from fuaudit.reconstruction.scoring import in_single_rows, score
 from fuaudit.reconstruction.simulation import Client, best_plan, usual_traps
-from fuaudit.reconstruction.traps import TRAPS
 from fuaudit.reconstruction.update import Update, between
-from fuaudit.schema import Options, Rate
 from fuaudit.seeds import generator
 
 USUAL_BATCH, FEWEST_SHADOW, MOST_SHADOW = 100, 20, 4000
-
-
-class Asked(Options):
-    mode: Literal["passive", "trap"] | None = None
-    trap: str | None = None
-    probe: str = "best"
-    batch_size: PositiveInt | None = Field(default=None, le=20_000)
-    epochs: PositiveInt | None = Field(default=None, le=1000)
-    local_batch_size: PositiveInt | None = None
-    lr: Rate | None = None
-
-    @property
-    def recipe(self) -> Recipe | None:
-        if not (self.epochs or self.local_batch_size or self.lr):
-            return None
-        return Recipe(
-            lr=self.lr or 0.1, epochs=self.epochs or 1, batch_size=self.local_batch_size or 32
-        )
 
 
 def reconstruct(
@@ -88,7 +67,7 @@ def reconstruct(
     `label`, `drop`, `classes`, `normalize`, `activation` and `weights_key`, as `attack` does.
     """
     given = {"mode": mode, "trap": trap, "probe": probe, "batch_size": batch_size, "epochs": epochs}
-    asked = Asked().under(given | {"local_batch_size": local_batch_size, "lr": lr})
+    asked = ProbeOptions().under(given | {"local_batch_size": local_batch_size, "lr": lr})
     client = Client(asked.recipe, parse_defenses(defense, "release", "client"))
     if client.defenses and (
         after is not None or gradient is not None or "batch-requests" in str(defense)
@@ -97,7 +76,11 @@ def reconstruct(
             "--defense: here, it must be one that a simulated client puts on its update."
         )
     simulates, seed = after is None and gradient is None, seed or 0
-    _check(asked, simulates, after is not None and gradient is not None, forget, save_trap, force)
+    asked.check(simulates)
+    if after is not None and gradient is not None:
+        raise InputError("Give a second checkpoint or --gradient, not both.")
+    if simulates and forget is not None:
+        raise InputError("--forget: is what a real update is scored against. Give that update too.")
     probed = read_probed(
         checkpoint,
         after,
@@ -107,8 +90,8 @@ def reconstruct(
         seed,
         device,
     )
-    if save_trap and Path(save_trap).resolve() in {own.resolve() for own in FILES_READ}:
-        raise InputError(f"{save_trap}: is one of the inputs. Give --save-trap another name.")
+    if save_trap:
+        asked.check_saving(Path(save_trap), force)
     count, rng = asked.batch_size, generator(seed, "batch")
     public, true = rng.permutation(probed.public), probed.true
     if simulates:
@@ -122,8 +105,7 @@ def reconstruct(
     )
 
     threat: Threat = "checkpoints" if after is not None and not from_client else "honest-update"
-    plants = asked.mode == "trap" or asked.trap is not None
-    if plants or trap_signs(target.state):
+    if asked.plants or trap_signs(target.state):
         threat = "planted-trap"
     known: dict[str, Any] = {
         "threat": threat,
@@ -135,7 +117,7 @@ def reconstruct(
     started = time.perf_counter()
     traps: Sequence[str | None] = [None]
     try:
-        if plants:
+        if asked.plants:
             traps = [asked.trap] if asked.trap else usual_traps(target, client)
         plan = best_plan(target, client, count or 1, traps, asked.probe, seed)
         target, known["trap"] = plan.target, plan.trap
@@ -169,50 +151,15 @@ def reconstruct(
     return ReconstructResult(applicable=True, **known)
 
 
-def _check(
-    asked: Asked,
-    simulates: bool,
-    has_both: bool,
-    forget: object,
-    save_trap: PathLike | None,
-    force: bool,
-) -> None:
-    pick(dict.fromkeys(PROBES), asked.probe, "probe")
-    pick(TRAPS, asked.trap or "bins", "trap")
-    simulating = sorted(
-        f"--{name.replace('_', '-')}" for name in asked.given().keys() - {"probe", "batch_size"}
-    )
-    if has_both:
-        raise InputError("Give a second checkpoint or --gradient, not both.")
-    if simulating and not simulates:
-        raise InputError(f"{some(simulating)}: only for a simulated client. Leave that out.")
-    if simulates and forget is not None:
-        raise InputError("--forget: is what a real update is scored against. Give that update too.")
-    if asked.mode == "passive" and asked.trap:
-        raise InputError("--trap: contradicts --mode passive. Leave out one.")
-    if save_trap:
-        path = Path(save_trap)
-        if asked.mode != "trap" and not asked.trap:
-            raise InputError("--save-trap: needs --mode trap.")
-        if (
-            path.suffix != ".safetensors"
-            or path.name == "before.safetensors"
-            or (path.exists() and not force)
-        ):
-            raise InputError(
-                f"{path}: name a new .safetensors file as --save-trap, or use --force."
-            )
-
-
 def _drawn(
-    probed: Probed, public: np.ndarray, count: int, asked: Asked
+    probed: Probed, public: np.ndarray, count: int, asked: ProbeOptions
 ) -> tuple[np.ndarray, np.ndarray]:
     if not len(public):
         raise InputError(
             "Give --data to simulate a client, or a real update: --gradient FILE or a second "
             "checkpoint."
         )
-    needed = count + FEWEST_SHADOW * bool(asked.mode == "trap" or asked.trap)
+    needed = count + FEWEST_SHADOW * asked.plants
     if len(public) < needed:
         raise InputError(
             f"--data: has {len(public):,} records, and this needs {needed:,} for the batch"

@@ -29,9 +29,12 @@ def run_in(
     config: PathLike | None,
     device: str,
     force: bool,
+    scheme: str | None = None,
 ) -> Run:
-    """The folder's run, or else the plan for one."""
+    """The folder's run, or else the plan for one, by default with this `scheme`."""
     if not holds_run(folder):
+        if not arguments.get("scheme") and "scheme" not in found.training.given():
+            arguments = {**arguments, "scheme": scheme}
         return plan_run(folder, arguments, config, device, force)
     source = arguments.get("data")
     is_file = (

@@ -8,7 +8,7 @@ from pathlib import Path
 from fuaudit.data.requests import Request
 from fuaudit.data.tensors import serialise
 from fuaudit.defenses.base import Defense
-from fuaudit.errors import InputError
+from fuaudit.errors import FILES_READ, InputError
 from fuaudit.federated.ledger import Ledger
 from fuaudit.federated.privacy import Guarantee, guarantee, unit_of
 from fuaudit.federated.run import BEFORE, HISTORY, PRIVATE, Run
@@ -67,6 +67,8 @@ def check_destination(option: str, path: Path, folder: Path, force: bool) -> Non
         raise InputError(
             f"{path}: is part of the run, which is never replaced. Use another {option}."
         )
+    if path.resolve() in {own.resolve() for own in FILES_READ}:
+        raise InputError(f"{path}: is one of the inputs. Use another {option}.")
     if path.suffix != ".safetensors":
         raise InputError(
             f"{path}: checkpoints are written as safetensors. End {option} in .safetensors."

@@ -1,17 +1,15 @@
 """Training the shadows, and scoring them and the audited pair on the sample."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
-from torch import Tensor
 
 from fuaudit import progress
 from fuaudit.arrays import Floats, Rows
 from fuaudit.attacks import Lineup
 from fuaudit.attacks.evidence import Evidence, Models, Online, Outputs, Pair, Server
-from fuaudit.attacks.label_only import perturbation
 from fuaudit.attacks.quantile import quantile_of
+from fuaudit.audit.answers import answers_of
 from fuaudit.audit.case import Case
 from fuaudit.audit.class_influence import ClassView, view_class
 from fuaudit.audit.sample import Sample
@@ -26,7 +24,6 @@ from fuaudit.audit.shadows import (
 from fuaudit.errors import InputError
 from fuaudit.federated.fedavg import fedavg
 from fuaudit.federated.history import History
-from fuaudit.models.scores import margins
 from fuaudit.models.state import State, relative_distance
 from fuaudit.seeds import derive, generator
 
@@ -56,31 +53,7 @@ class Observer:
     seed: int
 
     def outputs(self, state: State) -> Outputs:
-        engine, sample, own = self.case.engine, self.sample, self.sample.particulars
-        shifts = [None] if own is None else [None, -own, own]
-        logits = [engine.logits(state, sample.rows, shift) for shift in shifts]
-        served = {}
-        for defense in self.case.output_defenses:
-            rng = generator(self.seed, "queries", logits[0][:8].tobytes().hex())
-            restored = [
-                defense.restored(partial(self._answers, state, plain, shift), rng)
-                for plain, shift in zip(logits, shifts, strict=True)
-            ]
-            served[str(defense)] = self._of_twins(restored)
-        return replace(self._of_twins(logits), served=served)
-
-    def _of_twins(self, logits: list[Floats]) -> Outputs:
-        labels = self.sample.labels
-        return Outputs(logits[0], labels, [margins(own, labels) for own in logits[1:]])
-
-    def _answers(
-        self, state: State, plain: Floats, shift: Tensor | None, copy: int | None
-    ) -> Floats:
-        if copy is None:
-            return plain
-        engine, sample = self.case.engine, self.sample
-        nudge = perturbation(engine.records, sample.rows, sample.public, derive(self.seed, copy))
-        return engine.logits(state, sample.rows, nudge if shift is None else nudge.add_(shift))
+        return answers_of(state, self.case, self.sample, self.seed)
 
     def audited(self) -> tuple[Outputs, Outputs]:
         before, after = self.outputs(self.case.before), self.outputs(self.case.after)

@@ -34,7 +34,11 @@ def render_unlearning(result: UnlearnResult) -> Group:
         printable(
             f"Removed {' and '.join(result.request)} ({result.forgotten:,} records) with "
             f"{' and '.join([result.method, *result.defenses])} in {result.seconds:.1f} s. "
-            + (f"Wrote {result.after}." if result.after else "Nothing was written.")
+            + (
+                f"Wrote {result.after}."
+                if result.after
+                else "Nothing was written, so any after model that is there is an older one."
+            )
         )
     )
     lines += [result.privacy.statement] if result.privacy else []

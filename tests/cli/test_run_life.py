@@ -171,7 +171,7 @@ def test_making_a_model_again_does_not_change_what_its_audit_covers(in_run):
     assert second.after.name == "after-2.safetensors"
     assert fuaudit.unlearn("retrain", out="again.safetensors").sha256 == second.sha256
     assert fuaudit.attack(second.before, second.after, **QUICK).records["forget"] == 400
-    with pytest.raises(fuaudit.InputError, match="starts from"):
+    with pytest.raises(fuaudit.InputError, match="one of the inputs"):
         fuaudit.unlearn(
             "ascent", forget="client:2", continue_=True, out="again.safetensors", force=True
         )
