@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fuaudit.errors import InputError, reading
 
+SETTINGS_FILE = "fuaudit.toml"
 PathLike = str | os.PathLike[str]
 
 

@@ -11,12 +11,10 @@ from fuaudit.data.ontology import names_file
 from fuaudit.data.readers import is_name
 from fuaudit.data.requests import is_request, with_files_moved
 from fuaudit.errors import InputError, reading
-from fuaudit.files import write_whole
+from fuaudit.files import SETTINGS_FILE, write_whole
 from fuaudit.schema import Options
 from fuaudit.settings import FORMAT, AuditOptions, Limits, Settings
 from fuaudit.usercode import names_code, relocated, same_code
-
-SETTINGS_FILE = "fuaudit.toml"
 
 
 def read_settings(path: Path) -> Settings:

@@ -12,11 +12,10 @@ from fuaudit.audit.audit import audit
 from fuaudit.audit.result import AuditResult, Input
 from fuaudit.defenses import Specs
 from fuaudit.errors import InputError
-from fuaudit.files import PathLike, sha256
+from fuaudit.files import SETTINGS_FILE, PathLike, sha256
 from fuaudit.models.checkpoints import Weights
 from fuaudit.report.stored import read_result
 from fuaudit.settings import AuditOptions
-from fuaudit.settings_file import SETTINGS_FILE
 from fuaudit.unlearners import Method
 
 

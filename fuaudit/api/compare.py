@@ -13,9 +13,9 @@ from fuaudit.audit.result import Input
 from fuaudit.data.dataset import people_of
 from fuaudit.errors import InputError
 from fuaudit.federated.run import holds_run
-from fuaudit.files import PathLike
+from fuaudit.files import SETTINGS_FILE, PathLike
 from fuaudit.settings import Settings
-from fuaudit.settings_file import SETTINGS_FILE, refuse_loosening
+from fuaudit.settings_file import refuse_loosening
 from fuaudit.studies.comparison import Entrant, audit_each, measure
 from fuaudit.studies.result import CompareResult, MethodResult
 from fuaudit.studies.yardstick import Yardstick

@@ -113,6 +113,12 @@ def defend(
         if chosen_one
         else _no_remedy(tried[0], best)
     )
+    if is_written and not entry and chosen_one:
+        steps.append(
+            f"To audit it, give attack --defense {' --defense '.join(chosen_one.trial.defenses)}."
+        )
+    if not is_written and path.exists():
+        steps.append(f"Nothing was written: {path} is from an earlier search.")
     return DefendResult(
         summary=summary,
         next_steps=steps,

@@ -11,12 +11,12 @@ from fuaudit.api.inspect import inspect
 from fuaudit.audit.checks import CHECKS
 from fuaudit.errors import InputError
 from fuaudit.federated.run import holds_run
-from fuaudit.files import PathLike, write_whole
+from fuaudit.files import SETTINGS_FILE, PathLike, write_whole
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.loading import check_same_layout
 from fuaudit.schema import Result
 from fuaudit.settings import FORMAT, Limits, Settings
-from fuaudit.settings_file import SETTINGS_FILE, relative_to, with_paths
+from fuaudit.settings_file import relative_to, with_paths
 
 # Each setting, with an example and what it means.
 TEMPLATE: dict[str, dict[str, tuple[Any, str]]] = {

@@ -14,13 +14,13 @@ from fuaudit.audit.result import Input
 from fuaudit.defenses import parse_defenses, training_options
 from fuaudit.defenses.released import defended
 from fuaudit.engine.devices import resolve_device
-from fuaudit.errors import FILES_READ
+from fuaudit.errors import FILES_READ, InputError
 from fuaudit.federated.ledger import Ledger
 from fuaudit.federated.run import Run, holds_run
-from fuaudit.files import PathLike
+from fuaudit.files import SETTINGS_FILE, PathLike
 from fuaudit.models.checkpoints import Weights
 from fuaudit.settings import AuditOptions, Limits
-from fuaudit.settings_file import SETTINGS_FILE, refuse_loosening
+from fuaudit.settings_file import refuse_loosening
 from fuaudit.unlearners import Method
 
 
@@ -81,8 +81,17 @@ def read_pair(
             before, after, settings, held, holds_run(folder), resolve_device(device)
         )
     defenses = [defense for defense in defenses if defense not in case.defenses]
-    unlearners = [defended(method, defenses, at_the_end=True) for method in case.unlearners]
-    imitated = unlearners[0].label if len(unlearners) == 1 else "a mix of methods"
+    imitated, unlearners = "a mix of methods", case.unlearners
+    if len(unlearners) == 1:
+        imitated = unlearners[0].label
+    if claimed := [own for own in defenses if own.stage == "release"]:
+        if run and inputs["after"].sha256 in Ledger(folder).entries():
+            raise InputError(
+                f"--defense {claimed[0]}: the run made the after model without it. Leave it out."
+            )
+        # The claim cannot be checked, and shadows that all had it would blind the attacks if false.
+        unlearners = [own for m in unlearners for own in (m, defended(m, claimed, at_the_end=True))]
+        imitated += ", with and without the declared defense"
     case = replace(
         case,
         unlearners=unlearners,

@@ -51,7 +51,7 @@ def case_of_run(
     key = settings.model.weights_key
     old, new = read_checkpoint(before, key, "before"), read_checkpoint(after, key, "after")
     run = open_run(folder, settings, device)
-    check_same_training(run, settings, but=RECIPE | {"rounds", "dropout", "label_smoothing"})
+    check_same_training(run, settings, but=RECIPE | {"rounds"})
     models = [on_device(weights_for(run.engine.architecture, own), device) for own in (old, new)]
     request, entry, assumptions = recorded_request(run, settings.data.forget, old, new)
     gone = gone_before(run, request, old)
@@ -78,7 +78,7 @@ def case_of_run(
             unlearners=[defended(own, defenses) for own in case.unlearners],
             defenses=defenses,
         )
-    if entry and entry.privacy:
+    if entry and entry.privacy and old.sha256 == run.manifest.before_sha256:
         assumptions.append(entry.privacy.statement)
     if len(gone):
         assumptions.append(

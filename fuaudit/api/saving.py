@@ -39,7 +39,8 @@ class Origin:
             )
             return Guarantee(epsilon=None, unit=unit, statement=words)
         return guarantee(
-            [run.federation, *further], "the before model and this after model together"
+            [run.federation, *further],
+            "the before model and this after model together. Any further release adds to it",
         )
 
 

@@ -28,13 +28,13 @@ from fuaudit.federated.run import (
     holds_run,
 )
 from fuaudit.federated.schemes import parse_scheme
-from fuaudit.files import PathLike, write_whole
+from fuaudit.files import SETTINGS_FILE, PathLike, write_whole
 from fuaudit.models.builtin import MODELS
 from fuaudit.models.state import non_finite
 from fuaudit.schema import Result
 from fuaudit.seeds import new_secret
 from fuaudit.settings import DataOptions, ModelOptions, Settings, TrainingOptions
-from fuaudit.settings_file import SETTINGS_FILE, relative_to, with_paths
+from fuaudit.settings_file import relative_to, with_paths
 from fuaudit.usercode import names_code
 
 OTHER_RATES = {"sgd": 0.1, "adam": 1e-3, "adamw": 1e-3}

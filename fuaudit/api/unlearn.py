@@ -25,11 +25,11 @@ from fuaudit.defenses.updates import BatchedRequests
 from fuaudit.errors import FILES_READ, InputError, some
 from fuaudit.federated.privacy import Guarantee
 from fuaudit.federated.run import AFTER, BEFORE, holds_run
-from fuaudit.files import PathLike
+from fuaudit.files import SETTINGS_FILE, PathLike
 from fuaudit.models.state import State
 from fuaudit.schema import Result
 from fuaudit.seeds import new_secret
-from fuaudit.settings_file import SETTINGS_FILE, refuse_loosening
+from fuaudit.settings_file import refuse_loosening
 from fuaudit.studies.costs import carry_out
 from fuaudit.studies.local import own_case, verify_locally
 from fuaudit.unlearners import UNLEARNERS, Method, create_unlearner
@@ -124,7 +124,10 @@ def unlearn(
 
     engine, federation, before, rows = run.engine, run.federation, erasure.before(), erasure.rows
     retained = federation.without(erasure.whole.rows).rows
-    deletion, audits = Deletion(engine, federation, rows, before, run.history, seed, start.gone), []
+    deletion = Deletion(
+        engine, federation, rows, before, run.history, seed, start.gone, secret=new_secret()
+    )
+    audits = []
     if verify and isinstance(unlearner, Uploaded):
         case = _clients_case(erasure, before, found.data.group, seed)
         attempts = verify_locally(case, deletion, unlearner, defenses, policy)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, InstanceOf
+from pydantic import Field, InstanceOf, model_validator
 
 from fuaudit import __version__
 from fuaudit.arrays import Floats, Rows
@@ -104,6 +104,13 @@ class Curve(Result):
     edges: list[float]
     forget: list[float]
     holdout: list[float]
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        is_binned = len(self.edges) - 1 == len(self.forget) == len(self.holdout) > 0
+        if not is_binned or not len(self.false_positives) == len(self.true_positives) > 0:
+            raise ValueError("its lists do not fit one another")
+        return self
 
 
 class Record(Result):

@@ -2,12 +2,14 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterable, Sequence
+import tomllib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuaudit.errors import FILES_READ, InputError, Problems
-from fuaudit.files import write_whole
+from fuaudit.files import SETTINGS_FILE, write_whole
 from fuaudit.report.formats import check_report_name, rendered
 
 if TYPE_CHECKING:
@@ -21,8 +23,14 @@ MARKS = {
     "--json": (b'"verdict"', b'"schema"'),
     "--scores": (b"set,row,",),
     "--csv": (b"method,status,",),
-    "--plot": (b"fuaudit",),
-    "--report": (b"fuaudit", b"ReportLab"),
+    "--plot": (b"Software\0fuaudit", b"<dc:title>fuaudit</dc:title>", b"/Creator (fuaudit)"),
+    "--report": (
+        b'<meta name="generator" content="fuaudit">',
+        b"<!-- fuaudit -->",
+        b'<testsuites name="fuaudit"',
+        b'"name": "fuaudit"',
+        b"/Creator (fuaudit)",
+    ),
 }
 NEVER_OUTPUTS = {".safetensors", ".pt", ".pth", ".ckpt", ".npz", ".npy", ".parquet", ".toml", ".py"}
 
@@ -40,15 +48,27 @@ def clear_outputs(argv: Sequence[str]) -> None:
         if words[at] == "-":
             continue
         with problems.noted():
-            _check_output(path, others)
+            _check_output(path, [*others, *_baselines(others)])
             if words[at - 1] == "--report":
                 check_report_name(path, has_checks=words[0] in ("attack", "report"))
             if path.is_file():
                 with path.open("rb") as file:
-                    start = file.read(4096)
+                    start = file.read(-1 if path.suffix.lower() == ".pdf" else 4096)
                 if any(mark in start for mark in marks):
                     path.unlink()
     problems.raise_any()
+
+
+def _baselines(named: Sequence[Path]) -> Iterator[Path]:
+    """Those that the settings may name. They look just like an earlier output."""
+    for path in {
+        own
+        for p in named
+        for own in (p, p / SETTINGS_FILE, p.parent / SETTINGS_FILE)
+        if own.suffix == ".toml"
+    }:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            yield path.parent / tomllib.loads(path.read_text("utf-8-sig"))["audit"]["baseline"]
 
 
 def _check_output(

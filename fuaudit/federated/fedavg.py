@@ -100,6 +100,13 @@ class Federation:
         task = Task(model, self.clients[client], self.recipe, derive(self.seed, number, client))
         return self.local_rule(task, number, client) if self.local_rule else task
 
+    def with_new_noise(self, secret: int) -> "Federation":
+        if not self.recipe.secret:
+            return self
+        secret = derive(self.recipe.secret, secret)
+        privacy = self.privacy and replace(self.privacy, secret=secret)
+        return replace(self, recipe=replace(self.recipe, secret=secret), privacy=privacy)
+
     def continued(self, rounds: int) -> "Federation":
         """Central training has no rounds, so there one stands for a twentieth of the epochs."""
         if len(self.clients) > 1 or self.rounds > 1 or not rounds:

@@ -31,7 +31,7 @@ def protected(federation: Federation, options: TrainingOptions, secret: int) -> 
         federation.recipe,
         dropout=options.dropout,
         label_smoothing=options.label_smoothing,
-        secret=secret,
+        secret=secret * bool(options.epsilon or options.update_noise),
     )
     federation = replace(federation, recipe=recipe, update_noise=options.update_noise)
     if not options.epsilon:

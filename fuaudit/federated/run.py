@@ -23,7 +23,7 @@ from fuaudit.federated.fedavg import Federation, Scheme
 from fuaudit.federated.history import StoredHistory
 from fuaudit.federated.privacy import protected
 from fuaudit.federated.schemes import parse_scheme
-from fuaudit.files import sha256, write_whole
+from fuaudit.files import SETTINGS_FILE, sha256, write_whole
 from fuaudit.models.architecture import has_batch_norm
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.loading import weights_for
@@ -32,7 +32,7 @@ from fuaudit.models.specs import for_data
 from fuaudit.models.state import State, on_device
 from fuaudit.seeds import new_secret
 from fuaudit.settings import FORMAT, DataOptions, ModelOptions, Settings, TrainingOptions
-from fuaudit.settings_file import SETTINGS_FILE, with_paths, within, write_settings
+from fuaudit.settings_file import with_paths, within, write_settings
 from fuaudit.usercode import names_code, running, same_code
 
 BEFORE = "before.safetensors"

@@ -22,7 +22,7 @@ from fuaudit.intake.sets import Sets
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.outputs import TwoClasses
 from fuaudit.models.state import State
-from fuaudit.seeds import generator
+from fuaudit.seeds import derive, generator
 from fuaudit.settings import TrainingOptions
 from fuaudit.usercode import running
 
@@ -140,7 +140,7 @@ def plan_training(
     everyone = dict(fitted.clients)
     for client, rows in by_group(forget, homes).items():
         everyone[client] = np.concatenate([everyone.get(client, rows[:0]), rows])
-    federation = protected(replace(fitted, clients=everyone), options, seed)
+    federation = protected(replace(fitted, clients=everyone), options, derive(seed, "noise"))
     return federation, _described(
         federation, len(fitted.rows) + deleted, is_fitted
     ) if shadows else "No shadows were trained."

@@ -101,9 +101,9 @@ def _attacks(result: AuditResult) -> list[Block]:
         result.attacks_not_asked
     )
     defenses = (
-        f"The attacks were fitted under {' and '.join(result.defenses)}."
+        f"The audit assumed {' and '.join(result.defenses)}."
         if result.defenses
-        else "None was declared for the release or the outputs."
+        else "None was declared on the released model or its answers."
     )
     return [
         Heading("Every attack that was run", 3),
@@ -114,6 +114,13 @@ def _attacks(result: AuditResult) -> list[Block]:
         Bullets(not_run or ["None."]),
         Heading("Defenses", 3),
         Words(defenses),
+        Bullets(
+            [
+                own
+                for own in result.assumptions
+                if re.match("Epsilon|The defense|.*differential privacy", own)
+            ]
+        ),
     ]
 
 

@@ -9,7 +9,7 @@ from fuaudit.report.blocks import Block, Bullets, Finding, Heading, Table, Words
 from fuaudit.settings import Limits
 
 HEADLINES = {
-    Verdict.PASS: "PASS: every test was within its limit",
+    Verdict.PASS: "PASS: every test that was run was within its limit",
     Verdict.FAIL: "FAIL: at least one test was beyond its limit",
     Verdict.INCONCLUSIVE: "INCONCLUSIVE: the tests do not settle it, which is not a pass",
 }
@@ -64,6 +64,10 @@ def front_page(result: AuditResult) -> list[Block]:
         "The model is exposed": record and record.deployment,
         "Attacker assumed": f"Someone who {THREATS.get(result.threat, result.threat)}",
         "Limits": _loosened(result),
+        "Tests not run": "; ".join(
+            CHECKS[n].title for n, own in checks.items() if own.verdict == Verdict.SKIPPED
+        ),
+        "Defense assumed": ", ".join(result.defenses),
     }
     held, pair, useful = worst(checks, *HELD), worst(checks, *PAIR), checks["accuracy_drop"].verdict
     old, new = (result.accuracy[name].test for name in ("before", "after"))
@@ -97,6 +101,8 @@ def front_page(result: AuditResult) -> list[Block]:
 def _left(result: AuditResult) -> str:
     check = result.checks["influence"]
     if check.low is None or check.high is None or check.low < -check.limit:
+        return ""
+    if check.verdict == Verdict.INCONCLUSIVE and check.high <= check.limit:
         return ""
     low, high = (f"{max(own, 0):.0%}" for own in (check.low, check.high))
     share = (
@@ -132,13 +138,13 @@ def plainly(text: str) -> str:
 
 def _found(result: AuditResult) -> str:
     check, rebuilt = result.checks["deletion_tpr"], result.checks["reconstructed"].value
-    if check.value is None or not result.records["forget"]:
-        return ""
-    words = (
+    words = f" Deleted records that were rebuilt: {rebuilt or 0:g}." * bool(rebuilt)
+    if check.value is None or check.verdict == Verdict.INCONCLUSIVE:
+        return words
+    return (
         f" An attacker who wrongly picks 1 in 100 other records finds {100 * check.value:.0f} in "
         f"100 of the deleted ones, against a limit of {100 * check.limit:g}."
-    )
-    return words + f" Deleted records that were rebuilt: {rebuilt or 0:g}." * bool(rebuilt)
+    ) + words
 
 
 def _in_titles(step: str) -> str:

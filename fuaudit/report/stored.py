@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from fuaudit.audit.advice import worst
 from fuaudit.audit.checks import CHECKS
-from fuaudit.audit.result import AuditResult
+from fuaudit.audit.result import AuditResult, Verdict
 from fuaudit.errors import InputError, reading
 from fuaudit.reconstruction.result import ReconstructResult
 from fuaudit.studies.result import CompareResult, DefendResult, VerifiResult
@@ -30,13 +31,21 @@ def read_result(path: Path) -> Reportable:
                 f"Upgrade it."
             )
         result = KINDS[stored.get("kind", "attack")].model_validate(stored)
-    if isinstance(result, AuditResult):
-        verdicts = [check.verdict for check in result.checks.values()]
-        if not result.checks.keys() <= CHECKS.keys() or result.verdict != max(
-            verdicts, key=lambda own: own.severity, default=None
-        ):
-            raise InputError(f"{path}: its verdict does not follow from known checks. Audit again.")
+        if isinstance(result, AuditResult):
+            _check_whole(result)
     return result
+
+
+def _check_whole(result: AuditResult) -> None:
+    if not CHECKS.keys() - {"residual_tpr", "regression"} <= result.checks.keys() <= CHECKS.keys():
+        raise ValueError("its checks are not those of an audit")
+    if not (
+        {"before", "after"} <= result.accuracy.keys()
+        and {"forget", "holdout"} <= result.records.keys()
+    ):
+        raise ValueError("some of its figures are missing")
+    if result.verdict != worst(result.checks, *result.checks) or result.verdict == Verdict.SKIPPED:
+        raise ValueError("its verdict does not follow from its checks")
 
 
 def result_schema() -> dict[str, Any]:

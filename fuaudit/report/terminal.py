@@ -38,7 +38,9 @@ def render_audit(result: AuditResult) -> Group:
     return Group(
         table,
         "",
-        Group(bullets(found), "") if (found := findings_of(result)) else Group(),
+        Group(bullets(found), "")
+        if (found := [*findings_of(result), *_candidates(result)])
+        else Group(),
         Text(" ".join(map(printable, [basis, *skipped, *result.assumptions])), "dim"),
         "",
         Text.assemble(headline, result.summary),
@@ -65,6 +67,12 @@ def findings_of(result: AuditResult) -> list[str]:
         who = "The most exposed record" if own.row is None else f"Row {own.row}"
         both = "" if own.deletion_p is None else f", {own.deletion_p:.2g} with both"
         lines.append(f"{who} has p = {own.residual_p:.2g} in the after model{both}.")
+    return lines
+
+
+def _candidates(result: AuditResult) -> list[str]:
+    """For the terminal alone: a report names no rows unasked."""
+    lines = []
     if ranked := result.scores.get("candidate"):
         scores = ranked.residual if ranked.deletion is None else ranked.deletion
         lines.append(

@@ -177,10 +177,11 @@ def promising(tried: Sequence[Tried]) -> list[Tried]:
             return check.verdict.severity <= Verdict.PASS.severity
         return floor <= check.value <= ceiling
 
-    def cost(own: Tried) -> tuple[bool, bool, int, int]:
+    def cost(own: Tried) -> tuple[bool, bool, bool, int, int]:
         points = round(200 * max(0, own.trial.checks["accuracy_drop"].value or 0))
         return (
             own.trial.verdict != Verdict.PASS,
+            bool(own.setting),
             bool(_at(own.setting, "training")),
             points,
             len(own.setting),

@@ -66,6 +66,8 @@ class Deletion:
     gone: Rows = field(default_factory=lambda: np.arange(0))
     """Rows that earlier requests removed from the before model."""
     tally: Tally = field(default_factory=Tally)
+    secret: int = 0
+    """For the noise of a defense in training. Two trainings with the same noise would cancel it."""
     guard: Callable[[State], State] = lambda upload: upload
     """Defends an upload."""
     _needs: frozenset[Need] = frozenset()
@@ -103,7 +105,8 @@ class Deletion:
 
     @cached_property
     def _kept(self) -> Federation:
-        return self._federation.without(np.concatenate([self._forget, self.gone]))
+        kept = self._federation.without(np.concatenate([self._forget, self.gone]))
+        return kept.with_new_noise(self.secret)
 
     @property
     def retained(self) -> Federation:

@@ -26,8 +26,7 @@ class Retrain(Unlearner):
         return federation.trained(deletion.engine, deletion.tally)
 
     def private_training(self, retained: Federation) -> list[Federation] | None:
-        # The same start draws the same noise, which the two models' difference cancels.
-        return None if self.same_start else [retained]
+        return [retained]
 
     def epochs(self, federation: Federation) -> float:
         return federation.epochs

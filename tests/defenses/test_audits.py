@@ -188,3 +188,22 @@ def test_a_client_needs_no_record_but_its_own(in_run, monkeypatch):
 )
 def test_a_misplaced_defense_is_refused(in_run, refused, line, cause):
     assert cause in refused(line)
+
+
+def test_claiming_a_defense_that_was_not_used_hides_no_leak(in_run, refused):
+    made = fuaudit.unlearn("ascent", forget="random:0.05", force=True)
+    assert "without it" in refused(f"attack {BEFORE} {AFTER} --defense clip-noise:1000")
+    copy = {name: tensor * 1.0001 for name, tensor in load_file(made.after).items()}
+    honest, lying = (
+        fuaudit.attack(
+            BEFORE,
+            copy,
+            forget="random:0.05",
+            unlearner="ascent",
+            defense=own,
+            shadows=9,
+            attacks=[],
+        ).checks["deletion_auc"]
+        for own in (None, "clip-noise:1000")
+    )
+    assert lying.verdict == honest.verdict == "fail"

@@ -9,6 +9,7 @@ from helpers import assert_same, distance, toy_engine
 from opacus import GradSampleModule
 from opacus.accountants import RDPAccountant
 from opacus.optimizers import DPOptimizer
+from safetensors.torch import load_file
 from torch import nn
 from toy_federation import World, plain
 
@@ -99,7 +100,12 @@ def test_an_epsilon_is_stated_only_where_it_holds(in_empty, digits):
         < epsilon("retrain")
         < 6
     )
-    assert epsilon("retrain", same_start=True) is epsilon("pga") is None
+    first, second = (fuaudit.unlearn("retrain", out=f"{own}.safetensors") for own in "ab")
+    assert distance(load_file(first.after), load_file(second.after)) > 1
+    assert not any(
+        "Epsilon" in own for own in fuaudit.attack(first.after, second.after, shadows=0).assumptions
+    )
+    assert epsilon("pga") is None
     result = fuaudit.attack("before.safetensors", "after.safetensors", shadows=4, attacks=[])
     assert any("does not cover" in own for own in result.assumptions)
 

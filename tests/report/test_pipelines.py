@@ -167,3 +167,24 @@ def test_the_example_jobs_are_valid():
     if not shutil.which("actionlint"):
         pytest.skip("needs actionlint on the PATH")
     assert subprocess.check_output(["actionlint", DOCS / "ci/github.yml"]) == b""
+
+
+def test_an_error_removes_earlier_reports_and_nothing_else(audits, in_run, refused):
+    reports = [Path(f"r.{suffix}") for suffix in ("html", "pdf", "md", "xml", "sarif")]
+    fuaudit.write_report(audits["pass"], *reports)
+    Path("README.md").write_text("Run fuaudit.")
+    refused("attack no.pt no.pt", *(f"--report={path}" for path in [*reports, "README.md"]))
+    assert [path.exists() for path in [*reports, Path("README.md")]] == [False] * 5 + [True]
+
+    Path("last.json").write_text(audits["pass"].to_json())
+    Path("policy.toml").write_text('[audit]\nbaseline = "last.json"')
+    assert "may not take" in refused(f"{ATTACK} --config policy.toml --json last.json")
+    assert Path("last.json").exists()
+
+
+@pytest.mark.parametrize(
+    "damage", [{"accuracy": {}}, {"records": {}}, {"checks": {}}, {"schema": 2}, {"kind": []}]
+)
+def test_a_damaged_result_is_named(audits, in_empty, refused, damage):
+    Path("r.json").write_text(json.dumps(json.loads(audits["pass"].to_json()) | damage))
+    assert "r.json" in refused("report r.json --out r.html")
