@@ -1,6 +1,7 @@
 """Reading a result that was stored as JSON, and the schema that it follows."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ KINDS: dict[str, type[Reportable]] = {
 def read_result(path: Path) -> Reportable:
     with reading(path, f"a result of {', '.join(KINDS)}", "Give what their --json wrote."):
         stored = json.loads(path.read_bytes())
-        if stored["schema"] != SCHEMA:
+        if str(stored["schema"]) != str(SCHEMA):
             raise InputError(
                 f"{path}: has schema {stored['schema']!r:.20}, and this fuaudit reads {SCHEMA}. "
                 f"Upgrade it."
@@ -33,6 +34,9 @@ def read_result(path: Path) -> Reportable:
         result = KINDS[stored.get("kind", "attack")].model_validate(stored)
         if isinstance(result, AuditResult):
             _check_whole(result)
+            # A tool may have sorted the keys.
+            checks = {name: result.checks[name] for name in CHECKS if name in result.checks}
+            result = result.model_copy(update={"checks": checks})
     return result
 
 
@@ -44,6 +48,12 @@ def _check_whole(result: AuditResult) -> None:
         and {"forget", "holdout"} <= result.records.keys()
     ):
         raise ValueError("some of its figures are missing")
+    for name, check in result.checks.items():
+        figures = [own for own in (check.value, check.low, check.high) if own is not None]
+        if not all(map(math.isfinite, figures)) or (
+            check.verdict == Verdict.PASS and check.value is None
+        ):
+            raise ValueError(f"{name} has no usable value")
     if result.verdict != worst(result.checks, *result.checks) or result.verdict == Verdict.SKIPPED:
         raise ValueError("its verdict does not follow from its checks")
 

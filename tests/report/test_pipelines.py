@@ -134,10 +134,8 @@ def test_a_baseline_and_the_strict_preset_come_from_the_file(audits, in_run, cli
         0.05,
         0.65,
     ]
-    assert (checks["influence"]["verdict"] != "fail", checks["regression"]["verdict"]) == (
-        True,
-        "fail",
-    )
+    assert checks["regression"]["verdict"] == "fail"
+    assert "influence went from" in checks["regression"]["reason"]
     assert "threat" in refused(f"{ATTACK} --threat black-box")
 
 
