@@ -145,9 +145,7 @@ def reconstruct(
     if scored and (
         more := int((in_single_rows(target, update, x[true], x[public]) & ~scored.close).sum())
     ):
-        known["summary"] += (
-            f" But {more:,} further records can be made out in single rows: see --probe rows."
-        )
+        known["summary"] += f" Single rows show {more:,} more: see --probe rows."
     return ReconstructResult(applicable=True, **known)
 
 

@@ -40,10 +40,11 @@ def conclude(checks: Mapping[str, Check], copies_retained: int) -> tuple[Verdict
         findings.append(f"Anyone who holds both models can {can}.")
         steps.append(
             "Withhold or destroy the old checkpoint. Where nobody else has it, audit with "
-            "--threat after-only."
+            "--threat after-only. If it must stay out, try fuaudit defend."
         )
     elif pair == Verdict.INCONCLUSIVE:
         findings.append("It is not settled what holding both models reveals.")
+        steps.append("Until that is settled, keep the old checkpoint from anyone who gets the new.")
     if checks["accuracy_drop"].verdict == Verdict.FAIL:
         findings.append(checks["accuracy_drop"].reason)
         steps.append("Restore the accuracy with more training on the retained data, or retrain.")

@@ -123,7 +123,9 @@ def records_picture(result: ReconstructResult, path: Path) -> bytes:
         strips.append(("Prototype,\nnot a record", [*result.prototypes.items()]))
 
     figure = Figure((10, 0.7 + 0.82 * len(strips)), dpi=130, layout="constrained")
-    figure.suptitle(f"{THREATS[result.threat]}\n{result.summary}", fontsize=10, parse_math=False)
+    figure.suptitle(
+        f"{THREATS[result.threat]}\n{result.summary}", fontsize=10, parse_math=False, wrap=True
+    )
     every = np.array([own for _, strip in strips for _, own in strip])
     ends = (
         result.originals
