@@ -142,7 +142,7 @@ def fit(model, x, y, optimizer, lr, epochs, batch_size):
     return model
 
 
-def make(data, out, name, seed=0):
+def make(data, out, name, seed=0, holdout=False):
     """Writes the checkpoints and the sets. Returns an audit's options, and the true recipe's."""
     out.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(seed)
@@ -159,8 +159,13 @@ def make(data, out, name, seed=0):
     }
     for role, model in models.items():
         torch.save(model.state_dict(), out / f"{role}.pt")
+    torch.save(models["finetuned"], out / "module.pt")
+    torch.save((x.numpy(), y.numpy(), size, recipe), out / "task.pt")
     suffix = "csv" if name in TABLES else "npz"
     sets = {"forget": slice(cut), "retain": slice(cut, size), "shadow": slice(size, None)}
+    if holdout:
+        sets |= {"holdout": slice(size, 2 * size), "shadow": slice(2 * size, None)}
+        options += ["--holdout", f"holdout.{suffix}"]
     for role, rows in sets.items():
         if name in TABLES:
             records[rows].to_csv(out / f"{role}.csv", index=False)
