@@ -7,6 +7,7 @@ from fuaudit.errors import InputError
 
 if TYPE_CHECKING:
     from fuaudit.api.attack import attack
+    from fuaudit.api.cache import cache
     from fuaudit.api.catalog import catalog as list
     from fuaudit.api.compare import compare
     from fuaudit.api.defend import defend
@@ -24,6 +25,7 @@ __version__ = "0.2.0"
 __all__ = [
     "InputError",
     "attack",
+    "cache",
     "compare",
     "defend",
     "demo",

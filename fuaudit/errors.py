@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 FILES_READ: set[Path] = set()
@@ -45,6 +46,10 @@ class Problems:
             raise InputError(*self.lines)
 
 
+def cause_of(error: Exception) -> str:
+    return (str(error) if isinstance(error, InputError) else repr(error))[:300]
+
+
 def some(items: Iterable[object], most: int = 8) -> str:
     """The first few items, for a message."""
     shown = [str(item) for item in islice(items, most + 1)]
@@ -55,6 +60,16 @@ def pick(choices: Mapping[str, T], name: str, kind: str) -> T:
     if name not in choices:
         raise InputError(f"There is no {kind} {name!r}. Choose from: {some(choices, 40)}.")
     return choices[name]
+
+
+def extra(module: str, name: str, needed_by: str) -> Any:
+    """A module that only one of the package's extras installs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{needed_by} needs {module}. Install it with: pip install 'fuaudit[{name}]'"
+        ) from error
 
 
 @contextmanager

@@ -52,6 +52,10 @@ def note(text: str) -> None:
         pass
 
 
+def advancing() -> Advance:
+    return _advance.get()
+
+
 def advance(amount: float = 1) -> None:
     _advance.get()(amount)
 

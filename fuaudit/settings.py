@@ -1,5 +1,6 @@
 """What a user can set: the data, the model, the training recipe, the audit and the limits."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
@@ -8,6 +9,7 @@ from fuaudit.schema import Options
 
 FORMAT = 1
 MOST_SHADOWS = 4096
+MOST_WORKERS = 256
 STRICT = {
     "influence": 0.25,
     "residual_auc": 0.55,
@@ -31,6 +33,27 @@ def _not_one(shadows: int) -> int:
     if shadows == 1:
         raise ValueError("one shadow has nothing to be compared with: give 0, or 2 or more")
     return shadows
+
+
+def _seconds(duration: Any) -> Any:
+    if not isinstance(duration, str):
+        return duration
+    match = re.fullmatch(
+        r"(?:([\d.]+)h)?(?:([\d.]+)m(?:in)?)?(?:([\d.]+)s?)?", duration.lower()[:40]
+    )
+    if not match:
+        raise ValueError("write it like 90s, 10m or 1h30m")
+    return sum(
+        float(part or 0) * unit for part, unit in zip(match.groups(), (3600, 60, 1), strict=True)
+    )
+
+
+def _workers(workers: Any) -> Any:
+    if re.fullmatch(r"ray(://\S+)?", str(workers)):
+        return workers
+    if not re.fullmatch(r"[0-9]{1,3}", str(workers)) or not 0 < int(workers) <= MOST_WORKERS:
+        raise ValueError(f"give 1 to {MOST_WORKERS}, ray or ray://ADDRESS")
+    return int(workers)
 
 
 class DataOptions(Options):
@@ -96,6 +119,10 @@ class AuditOptions(Options):
     reference: str | None = Field(default=None, max_length=200)
     deployment: str | None = Field(default=None, max_length=200)
     gate: bool = True
+    budget: Annotated[float, Field(gt=0), BeforeValidator(_seconds)] | None = None
+    """In seconds."""
+    cache: bool = True
+    workers: Annotated[int | str, BeforeValidator(_workers)] | None = None
     seed: int = 0
 
 

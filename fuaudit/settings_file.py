@@ -118,6 +118,8 @@ def refuse_loosening(settings: Settings, path: Path) -> None:
         faults.append("claims a defense")
     if settings.audit.exposed:
         faults.append("puts records' rows in the result")
+    if isinstance(settings.audit.workers, str):
+        faults.append("names a cluster")
     if not settings.audit.gate:
         faults.append("switches the gate off")
     if faults:

@@ -11,6 +11,8 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from fuaudit.errors import InputError, reading
 
 _SPEC = re.compile(r"(?P<module>.+?\.py|[\w.]{2,}):(?P<call>[^\W\d][\w.]*(?:\(.*\))?)", re.DOTALL)
@@ -101,6 +103,8 @@ def _import(module: str) -> Any:
     spec: Any = importlib.util.spec_from_file_location(f"_fuaudit_user_{path.stem}", path)
     loaded = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(loaded)
+    # A worker cannot import it by that name.
+    cloudpickle.register_pickle_by_value(loaded)
     return loaded
 
 

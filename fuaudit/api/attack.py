@@ -11,6 +11,7 @@ from fuaudit.api.record import record_of
 from fuaudit.audit.audit import audit
 from fuaudit.audit.result import AuditResult, Input
 from fuaudit.defenses import Specs
+from fuaudit.engine.budget import clock
 from fuaudit.errors import InputError
 from fuaudit.files import SETTINGS_FILE, PathLike, sha256
 from fuaudit.models.checkpoints import Weights
@@ -35,6 +36,9 @@ def attack(
     deployment: str | None = None,
     exposed: int | None = None,
     gate: bool | None = None,
+    budget: str | float | None = None,
+    cache: bool | None = None,
+    workers: int | str | None = None,
     config: PathLike | None = None,
     dir: PathLike | None = None,
     device: str = "auto",
@@ -58,12 +62,14 @@ def attack(
         "reference": reference,
         "deployment": deployment,
     }
+    options |= {"budget": budget, "cache": cache, "workers": workers}
     options["baseline"] = baseline and str(baseline)
-    pair = read_pair(before, after, unlearner, options, limits, config, dir, device, arguments)
-    earlier, inputs = _baseline(pair.options), pair.inputs
-    if pair.options.baseline:
-        inputs = inputs | {"baseline": Input(sha256=sha256(Path(pair.options.baseline)))}
-    result = audit(pair.case, pair.options, pair.limits, inputs, earlier)
+    with clock():
+        pair = read_pair(before, after, unlearner, options, limits, config, dir, device, arguments)
+        earlier, inputs = _baseline(pair.options), pair.inputs
+        if pair.options.baseline:
+            inputs = inputs | {"baseline": Input(sha256=sha256(Path(pair.options.baseline)))}
+        result = audit(pair.case, pair.options, pair.limits, inputs, earlier)
 
     given = {
         **arguments,

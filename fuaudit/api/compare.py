@@ -33,6 +33,7 @@ def compare(
     seeds: int = 3,
     audit: bool = True,
     shadows: int | None = None,
+    workers: int | str | None = None,
     threat: str | None = None,
     limits: Mapping[str, object] | None = None,
     config: PathLike | None = None,
@@ -54,7 +55,12 @@ def compare(
     entrants = [Entrant(own) for own in _unlearners(methods, settings or {}, found)]
     policy = found.limits.tightened(found.audit.preset).under(limits or {}, "--limit")
     options = found.audit.under(
-        {"shadows": shadows, "threat": threat, "attacks": found.audit.attacks or []}
+        {
+            "shadows": shadows,
+            "threat": threat,
+            "workers": workers,
+            "attacks": found.audit.attacks or [],
+        }
     )
     run = run_in(folder, found, arguments, config, device, force)
     seed = seed_for(run, arguments)

@@ -13,6 +13,7 @@ from fuaudit.audit.case import Case
 from fuaudit.audit.result import Input
 from fuaudit.defenses import parse_defenses, training_options
 from fuaudit.defenses.released import defended
+from fuaudit.engine import budget
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import FILES_READ, InputError
 from fuaudit.federated.ledger import Ledger
@@ -66,6 +67,7 @@ def read_pair(
     options = found.audit.under(
         {**chosen, "unlearner": None if own else unlearner, "seed": arguments.get("seed")}
     )
+    budget.allow(options.budget)
     policy = found.limits.tightened(options.preset).under(limits or {}, "--limit")
     defenses = parse_defenses(options.defense, "outputs", "training", "release")
     arguments = {**arguments, **training_options(defenses), "seed": None}

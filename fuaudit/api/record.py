@@ -25,8 +25,10 @@ def record_of(
     given: dict[str, Any] = {**arguments, "seed": options.seed}
     for name, value in given.items():
         flag = f"--{SPELLINGS.get(name, name).replace('_', '-')}"
-        if name == "gate":
-            words += ["--no-gate"] * (value is False)
+        if name in ("gate", "cache"):
+            words += [f"--no-{name}"] * (value is False)
+        elif name == "workers":
+            continue  # It changes no result, and a report has no need of a cluster's address.
         elif name == "limits":
             words += [
                 word for own in (value or {}).items() for word in (flag, "{}={}".format(*own))

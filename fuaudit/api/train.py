@@ -20,6 +20,7 @@ from fuaudit.defenses import Specs, parse_defenses, training_options
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some
 from fuaudit.federated.privacy import Guarantee, guarantee
+from fuaudit.federated.resuming import Unfinished, was_written_by_training
 from fuaudit.federated.run import (
     BEFORE,
     PRIVATE,
@@ -77,7 +78,7 @@ def plan_run(
         raise InputError(
             f"{folder}: already holds a run, which is never retrained. Use another --dir."
         )
-    if (folder / BEFORE).exists() and not force:
+    if (folder / BEFORE).exists() and not force and not was_written_by_training(folder):
         raise InputError(f"{folder / BEFORE}: exists. Use another --dir, or --force to replace it.")
     settings = with_arguments(settings_for(folder, config, arguments), arguments)
     if unused := settings.for_foreign_pairs():
@@ -136,11 +137,14 @@ def _with_optimizer(model: str, training: TrainingOptions) -> TrainingOptions:
 
 
 def train_run(run: Run) -> TrainResult:
-    engine, federation = run.engine, run.federation
+    engine, unfinished = run.engine, Unfinished(run)
+    federation, left = run.federation, 1 - max(0, unfinished.rounds) / run.federation.rounds
     run.start()
-    with progress.stage("Training the federation", len(federation.rows) * federation.epochs):
+    if left < 1:
+        progress.note(f"Going on from round {unfinished.rounds} of an interrupted training.")
+    with progress.stage("Training the federation", len(federation.rows) * federation.epochs * left):
         started = time.perf_counter()
-        (before,) = engine.run([federation.trained(engine, run.history)])
+        (before,) = engine.run([unfinished.program()])
         seconds = time.perf_counter() - started
     if non_finite(before):
         raise InputError(
@@ -151,6 +155,7 @@ def train_run(run: Run) -> TrainResult:
     if source.startswith(f"{PRIVATE}/data."):
         write_whole(run.folder / source, _serialised(run.data))
     run.finish(before)
+    unfinished.discard()
     return TrainResult(
         before=run.folder / BEFORE,
         sha256=run.manifest.before_sha256,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fuaudit.attacks.calibrated import CALIBRATED_AFTER, CALIBRATED_BEFORE, CALIBRATED_PAIR
 from fuaudit.attacks.difference import BASELINES, DIFFERENCE_ATTACKS
-from fuaudit.attacks.evidence import Attack, Need
+from fuaudit.attacks.evidence import Attack, Need, Probe
 from fuaudit.attacks.label_only import LABEL_ONLY
 from fuaudit.attacks.lira import LIRA_OFFLINE, LIRA_ONLINE, U_LIRA
 from fuaudit.attacks.model_updates import LOSS_DIFFERENCE, LOSS_RATIO
@@ -46,6 +46,10 @@ class Lineup:
     @property
     def needs(self) -> set[Need]:
         return {need for attack in self.attacks for need in attack.needs}
+
+    @property
+    def probes(self) -> list[Probe]:
+        return [*dict.fromkeys(probe for attack in self.attacks for probe in attack.probes)]
 
 
 def choose_attacks(

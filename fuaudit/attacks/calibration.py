@@ -81,10 +81,9 @@ class _Regression:
 
 
 def calibrate(evidence: Evidence, pair: Pair) -> Calibration:
-    references = evidence.references[pair.others]
-    counts = np.sum(~np.isnan(references), axis=0)
-    usual, *rises = evidence.usual_views(pair)
-    squares, freedom = np.nansum((references - usual) ** 2, axis=0), np.maximum(counts - 1, 0)
+    own = evidence.usual(pair)
+    usual, *rises = own.views
+    squares, freedom = own.squares, np.maximum(own.counts - 1, 0)
     pooled = squares.sum() / max(freedom.sum(), 1) + 1e-12
     spread = np.log((squares + SPREAD_PRIOR * pooled) / (freedom + SPREAD_PRIOR) / pooled) / 2
     return replace(around(usual, pair.unseen, evidence.labels, pair), spread=spread, rises=rises)

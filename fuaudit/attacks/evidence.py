@@ -9,6 +9,7 @@ import numpy as np
 
 from fuaudit.arrays import Floats, Mask, Rows
 from fuaudit.attacks.alignment import aligned
+from fuaudit.attacks.references import References, Usual
 from fuaudit.engine.engine import Engine
 from fuaudit.federated.history import History
 from fuaudit.models.scores import margins
@@ -52,19 +53,20 @@ class Models:
 
     engine: Engine
     before: State
-    after: State
+    afters: Sequence[State]
+    """Several share the work on one before model."""
     history: History | None
     public: Rows
     """Records of the attacker's own, to estimate statistics from."""
     seed: int
 
     @cached_property
-    def comparable_after(self) -> State:
-        return aligned(self.engine.module, self.before, self.after)
+    def comparable_afters(self) -> list[State]:
+        return [aligned(self.engine.module, self.before, after) for after in self.afters]
 
 
-Probe = Callable[[Models, Rows], Floats]
-"""Measures records on a pair, as `[records, measures]`, beyond what the logits say."""
+Probe = Callable[[Models, Rows], Sequence[Floats]]
+"""Measures records on each pair, as `[records, measures]`, beyond what the logits say."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,8 @@ class Pair:
     """The attacker's own records that neither model trained on."""
     deleted: Rows
     """For a shadow pair, the attacker's own records that it trained on and then unlearned."""
-    others: list[int]
-    """The references that have no part in this pair."""
+    parts: tuple[int, ...] = ()
+    """The references that have a part in this pair, and so cannot calibrate it."""
     rival: int | None = None
     """Which of the case's rivals made a shadow pair. None where two jobs' models were paired."""
     distance: float = 1
@@ -119,8 +121,7 @@ class Evidence:
     suspects: Rows
     target: Pair
     shadows: list[Pair]
-    reference_views: Floats
-    """`[models, views, records]` of shadow models, NaN where a model trained on the record."""
+    references: References
     seed: int
     inputs: Floats
     """A few numbers that summarise each record's input."""
@@ -129,17 +130,12 @@ class Evidence:
     online: Online | None = None
     server: Server | None = None
 
-    @property
-    def references(self) -> Floats:
-        """Their margins."""
-        return self.reference_views[:, 0]
-
-    def usual_views(self, pair: Pair) -> Floats:
-        """`[views, records]`. With very few shadows, every other one may have seen a record."""
-        views = self.reference_views[pair.others]
-        counts = np.sum(~np.isnan(views), axis=0)
-        mean = np.nansum(views, 0) / np.maximum(counts, 1)
-        return np.where(counts, mean, pair.after.views[: len(mean)])
+    def usual(self, pair: Pair) -> Usual:
+        """With very few shadows, every other one may have seen a record."""
+        own = self.references.usual(pair.parts)
+        return replace(
+            own, views=np.where(own.counts, own.views, pair.after.views[: len(own.views)])
+        )
 
     def examples(self, negatives: Rows | None = None) -> Iterator[tuple[Pair, Rows, Mask]]:
         """For each shadow pair: records to learn from, and which of them it deleted."""

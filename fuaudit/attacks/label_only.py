@@ -30,21 +30,21 @@ def perturbation(
     return stock.mul_(level * records.x[public[:NOISE_STOCK]].std(0))[picks]
 
 
-def stability(models: Models, rows: Rows) -> Floats:
+def stability(models: Models, rows: Rows) -> list[Floats]:
     """The share of copies labelled rightly, by noise level (none first), before and after."""
     engine, labels = models.engine, models.engine.labels(rows)
-    shares = np.zeros((len(rows), 1 + len(NOISE_LEVELS), 2))
+    shares = np.zeros((len(rows), 1 + len(NOISE_LEVELS), 1 + len(models.afters)))
     for at, level in enumerate((0, *NOISE_LEVELS)):
         count = COPIES if level else 1
         for copy in range(count):
             nudge = perturbation(
                 engine.records, rows, models.public, derive(models.seed, at, copy), level
             )
-            for side, state in enumerate((models.before, models.after)):
+            for side, state in enumerate((models.before, *models.afters)):
                 shares[:, at, side] += (
                     engine.logits(state, rows, nudge).argmax(1) == labels
                 ) / count
-    return shares.reshape(len(rows), -1)
+    return [shares[..., [0, side]].reshape(len(rows), -1) for side in range(1, shares.shape[2])]
 
 
 def _features(evidence: Evidence, pair: Pair) -> Floats:

@@ -38,8 +38,8 @@ def _online(evidence: Evidence, unlearned: bool) -> Floats:
 def _offline(evidence: Evidence) -> Floats:
     """The paper's one-sided test."""
     scores, rows = np.zeros(len(evidence.suspects)), evidence.suspects
-    unseen = ~np.isnan(evidence.references[:, rows]).all(0)
-    centres, deviation = _gaussian(evidence.references[:, rows[unseen]])
+    unseen = evidence.references.usual().counts[rows] > 0
+    centres, deviation = _gaussian(evidence.references.margins(rows[unseen]))
     scores[unseen] = (evidence.target.after.margins[rows[unseen]] - centres) / deviation
     return scores
 

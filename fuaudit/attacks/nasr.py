@@ -21,7 +21,7 @@ AT_A_TIME = 100
 ASCENT_STEP, ASCENT_STEPS = 0.02, 60
 
 
-def over_rounds(models: Models, rows: Rows) -> Floats:
+def over_rounds(models: Models, rows: Rows) -> list[Floats]:
     """For a few rounds: the global model's margin and gradient norms, and how far the client that
     fits the record best stands above the others."""
     engine, history, columns = models.engine, models.history, []
@@ -45,7 +45,7 @@ def over_rounds(models: Models, rows: Rows) -> Floats:
         if sizes:
             # The loss's gradient is the margin's, times the chance of the other classes.
             columns += list(np.log(torch.cat(sizes, 1).cpu().numpy() + 1e-9) - np.logaddexp(0, own))
-    return np.column_stack(columns)
+    return [np.column_stack(columns)] * len(models.afters)
 
 
 def _passive(evidence: Evidence) -> Floats:

@@ -12,8 +12,7 @@ GAMMA = 1.0
 
 def _ratios(evidence: Evidence, pair: Pair, model: Outputs, a: float) -> Floats:
     """A record's probability over its prior. `a` stands in for references that saw the record."""
-    references = expit(evidence.references[pair.others])
-    unseen = np.nansum(references, 0) / np.maximum(np.sum(~np.isnan(references), 0), 1)
+    unseen = evidence.usual(pair).probability
     return np.asarray(expit(model.margins) / (((1 + a) * unseen + 1 - a) / 2 + 1e-12))
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fuaudit.arrays import Floats, Rows
 from fuaudit.attacks.evidence import Models
-from fuaudit.engine.gradients import as_matrix, factors, inner_products, norms, telling_layers
+from fuaudit.engine.gradients import Factors, as_matrix, factors, norms, telling_layers
 
 DAMPING = 0.01
 FLATTENING = 0.3
@@ -19,9 +19,12 @@ TINY = 1e-20
 
 
 def _whitener(moment: Tensor) -> Tensor:
-    values, vectors = torch.linalg.eigh(moment.double())
-    whitener: Tensor = vectors / (values.clamp_min(0) + DAMPING * values.mean() + TINY).sqrt()
-    return whitener.float()
+    """Any root of the inverse serves, since no measure changes under a rotation."""
+    identity = torch.eye(len(moment), device=moment.device)
+    damped = moment.double() + (DAMPING * moment.diagonal().mean().double() + TINY) * identity
+    root = torch.linalg.cholesky_ex(damped, upper=True)[0].float()
+    whitener: Tensor = torch.linalg.solve_triangular(root, identity, upper=True)
+    return whitener
 
 
 def _flattened(change: Tensor) -> Tensor:
@@ -32,12 +35,12 @@ def _flattened(change: Tensor) -> Tensor:
     return flattened
 
 
-def weight_change(models: Models, rows: Rows) -> Floats:
+def weight_change(models: Models, rows: Rows) -> list[Floats]:
     """`[records, layers * len(MEASURES)]`."""
     engine, named = models.engine, telling_layers(models.engine)
     layers = list(named.values())
     if not layers:
-        return np.zeros((len(rows), 0))
+        return [np.zeros((len(rows), 0))] * len(models.afters)
     moments: list[list[Tensor | int]] = [[0, 0] for _ in layers]
     for batch in factors(engine, models.before, layers, models.public):
         for total, own in zip(moments, batch, strict=True):
@@ -46,19 +49,32 @@ def weight_change(models: Models, rows: Rows) -> Floats:
     whiteners = [[_whitener(torch.as_tensor(moment)) for moment in own] for own in moments]
     changes = []
     for name, (of_inputs, of_errors) in zip(named, whiteners, strict=True):
-        change = as_matrix(models.comparable_after, name) - as_matrix(models.before, name)
-        change = of_errors.T @ change @ of_inputs
-        change = change / (change.norm() + TINY)
-        changes.append((change, _flattened(change)))
+        own_changes = []
+        for after in models.comparable_afters:
+            change = of_errors.T @ (as_matrix(after, name) - as_matrix(models.before, name))
+            change = change @ of_inputs
+            change = change / (change.norm() + TINY)
+            own_changes += [change, _flattened(change)]
+        changes.append(torch.stack(own_changes))
 
-    measured = []
-    for batch in factors(engine, models.before, layers, rows):
-        columns = []
-        for (inputs, errors), white, (change, flat) in zip(batch, whiteners, changes, strict=True):
-            own = inputs @ white[0], errors @ white[1]
-            size = norms(own) + TINY
-            inside = (own[0] @ flat.T).square().sum((1, 2)) / (own[0].square().sum((1, 2)) + TINY)
-            columns += [inner_products(own, change) / size, inner_products(own, flat) / size]
-            columns.append(inside.sqrt())
-        measured.append(torch.stack(columns, 1))
-    return torch.cat(measured).cpu().numpy()
+    measured = [
+        torch.cat([*map(_measures, batch, whiteners, changes)], 2)
+        for batch in factors(engine, models.before, layers, rows)
+    ]
+    return [*torch.cat(measured, 1).cpu().numpy()]
+
+
+def _measures(raw: Factors, whiteners: list[Tensor], changes: Tensor) -> Tensor:
+    """`[afters, records, measures]`. `changes` has each after model's, plain then flattened."""
+    inputs, errors = raw[0] @ whiteners[0], raw[1] @ whiteners[1]
+    if inputs.shape[1] > inputs.shape[2] // 4:
+        # With many places, one small matrix per record is cheaper than a product at each.
+        gradients, moments = (errors.mT @ inputs).flatten(1), (inputs.mT @ inputs).flatten(1)
+        products, size = changes.flatten(1) @ gradients.T, gradients.norm(dim=1)
+        inside = ((changes[1::2].mT @ changes[1::2]).flatten(1) @ moments.T).clamp_min(0)
+    else:
+        moved = (inputs @ changes.flatten(0, 1).T).unflatten(2, changes.shape[:2])
+        products, size = (moved * errors[:, :, None]).sum((1, 3)).T, norms((inputs, errors))
+        inside = moved[:, :, 1::2].square().sum((1, 3)).T
+    cosines, inside = products / (size + TINY), inside / (inputs.square().sum((1, 2)) + TINY)
+    return torch.stack([cosines[::2], cosines[1::2], inside.sqrt()], 2)

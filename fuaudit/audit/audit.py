@@ -1,16 +1,15 @@
 """One audit, from a case to its result."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 
-import numpy as np
-
-from fuaudit import progress
-from fuaudit.arrays import Floats, Rows
+from fuaudit.arrays import Rows
 from fuaudit.attacks import ATTACKS
-from fuaudit.attacks.evidence import Attack, Evidence, Outputs
-from fuaudit.audit import findings
+from fuaudit.attacks.evidence import Outputs
+from fuaudit.audit import findings, stopping
 from fuaudit.audit.advice import conclude
+from fuaudit.audit.attacking import run_attacks
 from fuaudit.audit.baseline import check_regression
 from fuaudit.audit.case import Case
 from fuaudit.audit.controls import run_controls
@@ -18,10 +17,13 @@ from fuaudit.audit.curves import curve_of
 from fuaudit.audit.estimate import estimated_checks
 from fuaudit.audit.gate import accuracy_check, controlled, score_checks
 from fuaudit.audit.influence_check import check_influence
-from fuaudit.audit.observations import Observer, Shadows
-from fuaudit.audit.preparation import Prepared, prepare
+from fuaudit.audit.lots import FEWEST_CLASS_REFERENCES
+from fuaudit.audit.preparation import Prepared, lineup_for, observe, shadows_wanted
 from fuaudit.audit.rebuilding import check_rebuilding
 from fuaudit.audit.result import Accuracies, AuditResult, Input, RecordScores, ShadowModels
+from fuaudit.audit.waves import Waves
+from fuaudit.engine.precision import fast_products
+from fuaudit.errors import InputError
 from fuaudit.models.state import State
 from fuaudit.settings import AuditOptions, Limits
 
@@ -33,9 +35,41 @@ def audit(
     inputs: Mapping[str, Input],
     baseline: AuditResult | None = None,
 ) -> AuditResult:
-    return judge_pair(prepare(case, options), case.after, limits, inputs, baseline)
+    with fast_products():
+        observer, blind = observe(case, options)
+        usual = shadows_wanted(observer, options)
+        counts = [usual] if options.shadows is not None else stopping.looks(observer, usual)
+        with closing(Waves(observer, options)) as waves:
+            for count in counts:
+                prepared = Prepared(observer, waves.shadows(count), options, blind)
+                made = prepared.shadows.trained + prepared.shadows.cached
+                if made < min(count, usual):
+                    prepared = _cut_short(prepared)
+                result = judge_pair(prepared, case.after, limits, inputs, baseline)
+                if made < count or count == counts[-1]:
+                    break
+                may_stop = count == usual or stopping.is_settled(result)
+                if may_stop and not stopping.still_grows(prepared, result):
+                    break
+    return result
 
 
+def _cut_short(prepared: Prepared) -> Prepared:
+    """With the attacks that the finished shadows allow."""
+    observer, shadows = prepared.observer, prepared.shadows
+    options = prepared.options.under({"attacks": []})
+    if len(shadows.references[""]) < 2 or not shadows.pairs:
+        if not observer.case.forget_is_known:
+            raise InputError("--budget: ran out before any shadow was done. Give more time.")
+        options = options.under({"shadows": 0})
+        shadows = replace(shadows.first(0), without_class=[])
+    if len(shadows.without_class) < FEWEST_CLASS_REFERENCES:
+        shadows = replace(shadows, without_class=[])
+    observer = replace(observer, lineup=lineup_for(observer.case, observer.sample, options))
+    return replace(prepared, observer=observer, shadows=shadows, is_cut_short=True)
+
+
+@fast_products()
 def judge_pair(
     prepared: Prepared,
     after: State,
@@ -43,10 +77,11 @@ def judge_pair(
     inputs: Mapping[str, Input],
     baseline: AuditResult | None = None,
 ) -> AuditResult:
-    case = replace(prepared.observer.case, after=after)
-    observer, options = replace(prepared.observer, case=case), prepared.options
-    sample, lineup = observer.sample, observer.lineup
-    evidence, direct, served = _run_attacks(observer, prepared.shadows)
+    observer, options = prepared.observer, prepared.options
+    if after is not observer.case.after:
+        observer = replace(observer, case=replace(observer.case, after=after))
+    case, sample, lineup = observer.case, observer.sample, observer.lineup
+    evidence, direct, served = run_attacks(observer, prepared.shadows, lineup.attacks)
     # Whoever holds the weights needs no answers, so no defense on them may sway those checks.
     scores = served if options.threat == "black-box" else direct
     residual = scores[lineup.residual.name]
@@ -56,7 +91,7 @@ def judge_pair(
     if case.forget_is_known:
         attacks = [findings.rate(attack, scores, sample, evidence) for attack in lineup.attacks]
         influence, trace = check_influence(observer, prepared.shadows, evidence, limits.influence)
-        held = run_controls(case, sample, evidence, prepared.blind, trace)
+        held = run_controls(case, sample, evidence, prepared.blind, trace, prepared.is_cut_short)
         checks = {"influence": influence}
         checks |= score_checks(sample, residual, deletion, limits, options.seed)
         for name, check in checks.items():
@@ -113,7 +148,9 @@ def judge_pair(
             "test": len(sample.test),
             "copies_retained": case.copies_retained,
         },
-        shadow_models=ShadowModels(trained=prepared.shadows.trained),
+        shadow_models=ShadowModels(
+            trained=prepared.shadows.trained, cached=prepared.shadows.cached
+        ),
         inputs=dict(inputs),
         defenses=[str(own) for own in case.defenses],
         assumptions=[
@@ -148,30 +185,3 @@ def _accuracies(outputs: Outputs, parts: Mapping[str, Rows]) -> Accuracies:
         name: outputs.correct[rows].mean() if len(rows) else None for name, rows in parts.items()
     }
     return Accuracies(**shares)
-
-
-def _run_attacks(
-    observer: Observer, shadows: Shadows
-) -> tuple[Evidence, dict[str, Floats], dict[str, Floats]]:
-    """Each attack's scores by position in the sample, without and with any defense on outputs."""
-    attacks = observer.lineup.attacks
-
-    def run(attack: Attack, seen: Evidence) -> Floats:
-        scores = np.full(len(seen.labels), np.nan)
-        with progress.muted():
-            scores[seen.suspects] = attack.score(seen)
-        return scores
-
-    with progress.stage("Running attacks", 1 + len(attacks)) as advance:
-        evidence, direct = observer.evidence(shadows), {}
-        for attack in attacks:
-            advance(1)
-            direct[attack.name] = run(attack, evidence)
-        if not observer.case.output_defenses:
-            return evidence, direct, direct
-        served = observer.as_served(evidence, shadows)
-        return (
-            evidence,
-            direct,
-            direct | {own.name: run(own, served) for own in attacks if own.access == "black-box"},
-        )

@@ -23,7 +23,12 @@ LARGEST_NULL_EDGE = 0.05
 
 
 def run_controls(
-    case: Case, sample: Sample, evidence: Evidence, blind: Estimate, shows_trace: bool
+    case: Case,
+    sample: Sample,
+    evidence: Evidence,
+    blind: Estimate,
+    shows_trace: bool,
+    is_cut_short: bool,
 ) -> dict[str, Control]:
     """In the order in which they explain a doubt."""
     controls = {
@@ -36,6 +41,10 @@ def run_controls(
     }
     if case.is_local:
         del controls["shadows_resemble_before"]
+    if is_cut_short:
+        detail = "The --budget ran out before the shadows were done."
+        remedy = "Give more time, or run it again: those that finished are cached."
+        return {"shadows_finished": _control(False, detail, remedy)} | controls
     return controls
 
 

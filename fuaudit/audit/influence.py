@@ -142,10 +142,17 @@ class Influence:
 
 
 def measure_influence(
-    before: Floats, after: Floats, references: Floats, layout: Layout, blend: Floats
+    before: Floats,
+    after: Floats,
+    references: Floats,
+    layout: Layout,
+    blend: Floats,
+    usual: Floats | None = None,
 ) -> Influence | None:
-    """From the models' views. None where the before model shows no trace to remove."""
-    contrast = _Contrast(references.mean(0), layout, blend)
+    """From the models' views. None where the before model shows no trace to remove.
+
+    `usual` is the references' mean, where only some of them are given."""
+    contrast = _Contrast(references.mean(0) if usual is None else usual, layout, blend)
     old, new = contrast.residuals(before), contrast.residuals(after)
     parts = [(contrast.weights * np.nan_to_num(new))[part] for part in contrast.parts]
     widening = np.sqrt(design_effect(parts, [layout.groups[part] for part in contrast.parts]))
@@ -165,11 +172,11 @@ def measure_influence(
 
 def sharpest_blend(evidence: Evidence, strata: Rows) -> Floats:
     """The weights of the views that best show the shadows' own decoys: Fisher's discriminant."""
-    plain = np.eye(evidence.reference_views.shape[1])[0]
+    plain = np.eye(len(evidence.references.views[0]))[0]
     signal, noise = 0 * plain, np.zeros((len(plain), len(plain)))
     for (pair, rows, _), counts in zip(evidence.examples(), once_per_model(evidence), strict=True):
         if counts:
-            usual = evidence.usual_views(pair)[:, rows]
+            usual = evidence.usual(pair).views[:, rows]
             contrast = _Contrast(
                 usual, Layout(len(pair.deleted), strata[rows], rows, evidence.inputs[rows]), plain
             )

@@ -17,6 +17,7 @@ from fuaudit.seeds import generator
 # P-values at which a sign of disguise withholds a pass, alone or with the other, and fails.
 DOUBTFUL, DOUBTFUL_TOGETHER, CERTAIN = 0.01, 0.1, 0.001
 SMALL_EDIT = 0.3
+MOST_CHECKED = 32
 UNEVEN = (
     "Some forgotten records still stand out from unseen ones, for better or worse, though the "
     "average hides it."
@@ -78,12 +79,11 @@ def _of_records(
     own_pair = replace(target, deleted=sample.forget, unseen=sample.holdout)
     teachers = replace(evidence, shadows=[own_pair]) if observer.case.is_local else evidence
     layout = Layout(len(sample.forget), strata[rows], sample.groups[rows], sample.inputs[rows])
-    views = [
-        own[..., rows]
-        for own in (target.before.views, target.after.views, evidence.reference_views)
-    ]
+    before, after = target.before.views[:, rows], target.after.views[:, rows]
+    some = np.array([own[:, rows] for own in evidence.references.views[:MOST_CHECKED]], float)
+    usual = evidence.references.usual().views[:, rows]
     influence, plain = (
-        measure_influence(views[0], views[1], views[2], layout, blend)
+        measure_influence(before, after, some, layout, blend, usual)
         for blend in (sharpest_blend(teachers, strata), np.ones(1))
     )
     influence = influence or plain
@@ -107,7 +107,7 @@ def _of_records(
     spread = influence.spread_p_value(generator(evidence.seed, "spread"), wary)
     rebound = 1.0
     if evidence.shadows:
-        rebound = influence.rebound_p_value(observer.healed().views[:, rows], wary)
+        rebound = influence.rebound_p_value(observer.healed.views[:, rows], wary)
     doubtful = DOUBTFUL_TOGETHER if wary else DOUBTFUL
     if min(spread, rebound) > doubtful and max(spread, rebound) > DOUBTFUL_TOGETHER:
         return check, True

@@ -1,6 +1,7 @@
 """Choosing an audit's records and attacks, and training its shadows."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 from fuaudit.attacks import Lineup, choose_attacks
@@ -10,7 +11,10 @@ from fuaudit.audit.case import Case
 from fuaudit.audit.intervals import Estimate
 from fuaudit.audit.observations import Observer, Shadows
 from fuaudit.audit.sample import Sample, draw_sample
+from fuaudit.audit.waves import Waves
 from fuaudit.defenses.base import Defense
+from fuaudit.engine.precision import fast_products
+from fuaudit.errors import InputError
 from fuaudit.settings import AuditOptions
 
 SHADOWS_PER_SHARE = 8
@@ -26,6 +30,8 @@ class Prepared:
     shadows: Shadows
     options: AuditOptions
     blind: Estimate
+    is_cut_short: bool = False
+    """Whether the budget ran out before there were enough shadows for a pass."""
 
     def on_half(self, half: int) -> "Prepared":
         """To choose on one half of the records, and judge on the other."""
@@ -35,6 +41,8 @@ class Prepared:
 
     def of_rival(self, at: int, defenses: Sequence[Defense] = ()) -> "Prepared":
         """As if the case had only that one, under only these of its defenses."""
+        if at in self.shadows.failures:
+            raise InputError(f"Unlearning a shadow failed. {self.shadows.failures[at]}")
         case = self.observer.case
         case = replace(case, unlearners=case.rivals[at], rivals=[], defenses=[*defenses])
         pairs = [pair for pair in self.shadows.pairs if pair.rival in (at, None)]
@@ -43,6 +51,15 @@ class Prepared:
 
 
 def prepare(case: Case, options: AuditOptions) -> Prepared:
+    with fast_products():
+        observer, blind = observe(case, options)
+        with closing(Waves(observer, options)) as waves:
+            shadows = waves.shadows(shadows_wanted(observer, options))
+    return Prepared(observer, shadows, options, blind)
+
+
+def observe(case: Case, options: AuditOptions) -> tuple[Observer, Estimate]:
+    """Also gives how well a blind classifier does."""
     blind, notes = Estimate.undefined(), []
     if case.forget_is_known:
         case, blind, is_corrected = balanced(case, options.seed)
@@ -52,27 +69,33 @@ def prepare(case: Case, options: AuditOptions) -> Prepared:
                 "records are compared with them."
             )
     sample = draw_sample(case, options.seed)
-    lineup = _lineup(case, sample, options)
+    lineup = lineup_for(case, sample, options)
     if lineup.needs & {"online", "server"}:
         notes.append(
             "Some attacks trained models on the forgotten records. They were never stored."
         )
     case = replace(case, assumptions=[*case.assumptions, *notes])
     observer = Observer(case, sample, lineup, options.seed)
-    observer.audited()  # Refuses a broken model before any shadow trains.
-    models = options.shadows
-    if models is None:
-        is_class, is_online = len(case.deleted_classes) > 0, "online" in lineup.needs
-        models = default_shadows(len(case.unlearners), is_class, is_online)
-    return Prepared(observer, observer.train_shadows(models), options, blind)
+    observer.audited  # noqa: B018 (refuses a broken model before any shadow trains)
+    return observer, blind
 
 
-def default_shadows(methods: int, whole_class: bool = False, online: bool = False) -> int:
-    """A mix of methods, a deleted class and online attacks each need shadows of their own."""
-    return SHADOWS_PER_SHARE * (2 + (methods > 1) + 2 * whole_class) * (1 + online)
+def shadows_wanted(observer: Observer, options: AuditOptions) -> int:
+    if options.shadows is not None:
+        return options.shadows
+    case, lineup = observer.case, observer.lineup
+    methods = len(case.unlearners) if lineup.deletion else None
+    return default_shadows(methods, len(case.deleted_classes) > 0, "online" in lineup.needs)
 
 
-def _lineup(case: Case, sample: Sample, options: AuditOptions) -> Lineup:
+def default_shadows(methods: int | None, whole_class: bool = False, online: bool = False) -> int:
+    """Pairs, a mix of methods, a deleted class and online attacks each need shadows of their own.
+    `methods` is None where no pair is attacked."""
+    shares = 1 if methods is None else 2 + (methods > 1)
+    return SHADOWS_PER_SHARE * (shares + 2 * whole_class) * (1 + online)
+
+
+def lineup_for(case: Case, sample: Sample, options: AuditOptions) -> Lineup:
     online = options.shadows is None or options.shadows >= FEWEST_FOR_ONLINE
     have: dict[Need, bool] = {
         "shadows": options.shadows != 0,

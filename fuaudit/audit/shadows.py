@@ -11,7 +11,7 @@ from fuaudit.audit.case import ASSUMED_DELETION, Case
 from fuaudit.data.partitions import by_group
 from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Program
-from fuaudit.errors import InputError
+from fuaudit.errors import InputError, cause_of
 from fuaudit.federated.fedavg import Federation
 from fuaudit.federated.history import History, Level, MemoryHistory
 from fuaudit.models.state import State, non_finite, size_in_bytes
@@ -19,7 +19,6 @@ from fuaudit.seeds import derive, generator
 from fuaudit.unlearners.base import Unlearner
 from fuaudit.unlearners.deletion import Deletion
 
-WAVE_BYTES = 256 << 20
 # Two shadows take different decoys, and a third of the records must stay unseen by both.
 DECOY_SHARE = 1 / 3
 FEWEST_DECOYS = 50
@@ -60,13 +59,15 @@ class Trained:
     before: State
     afters: list[State]
     history: History | None
+    failures: dict[int, str]
+    """By its place in `afters`, where the before model then stands."""
 
 
-def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> list[ShadowJob]:
+def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> Iterator[ShadowJob]:
     """Jobs for `models` shadow models. Decoys from `panel` stand in for the forget set, so no
     shadow trains on a forgotten record."""
     per_job = min(2, len(case.unlearners))
-    afters = min(MOST_AFTERS, models * per_job // (1 + per_job), models - 2)
+    afters = max(0, min(MOST_AFTERS, models * per_job // (1 + per_job), models - 2))
     count = models - afters
     # A few forgotten records would give the attacks too few examples.
     slots = np.resize(case.forget, max(len(case.forget), FEWEST_DECOYS))
@@ -74,7 +75,6 @@ def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> list[ShadowJo
         slots = generator(seed, "slots").permutation(slots)[:ASSUMED_DELETION]
     share = min(1, DECOY_SHARE * len(panel) / len(slots))
     supply = by_group(panel, case.strata[panel])
-    jobs = []
     for index in range(count):
         rng, homes, decoys = generator(seed, "decoys", index // 2), [], []
         for stratum, rows in by_group(slots, case.strata[slots]).items():
@@ -82,7 +82,7 @@ def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> list[ShadowJo
             wanted = min(math.ceil(share * len(rows)), len(available) // 3)
             decoys.append(available[index % 2 :: 2][:wanted])
             homes.append(rng.permutation(rows)[: len(decoys[-1])])
-        turns = range(index * afters // count, (index + 1) * afters // count)
+        turns = range(index * per_job, min(afters, (index + 1) * per_job))
         methods = tuple(
             own[turn % len(own)] for own in case.rivals or [case.unlearners] for turn in turns
         )
@@ -94,27 +94,24 @@ def plan_pairs(case: Case, panel: Rows, models: int, seed: int) -> list[ShadowJo
         federation = _in_place_of(
             case, np.concatenate(homes), chosen, derive(seed, "shadow", index)
         )
-        jobs.append(ShadowJob(federation, chosen, methods))
-    return jobs
+        yield ShadowJob(federation, chosen, methods)
 
 
 def plan_online(
-    case: Case, suspects: Rows, models: int, unlearn: bool, seed: int
-) -> list[ShadowJob]:
+    case: Case, suspects: Rows, count: int, unlearn: bool, seed: int
+) -> Iterator[ShadowJob]:
     """Jobs that each train on half of `suspects`, forgotten records among them."""
-    jobs = []
-    for index in range(models // (1 + unlearn)):
+    for index in range(count):
         half = generator(seed, "online", index // 2).permutation(suspects)[index % 2 :: 2]
         homes = np.resize(case.forget, len(half))
         federation = _in_place_of(case, homes, half, derive(seed, "online shadow", index))
-        jobs.append(ShadowJob(federation, half, tuple(case.unlearners[: int(unlearn)])))
-    return jobs
+        yield ShadowJob(federation, half, tuple(case.unlearners[: int(unlearn)]))
 
 
-def plan_references(case: Case, models: int, seed: int) -> list[ShadowJob]:
+def plan_references(case: Case, models: int, seed: int) -> Iterator[ShadowJob]:
     """Jobs that train on the retained records alone."""
     none, seeds = case.forget[:0], [derive(seed, "reference", index) for index in range(models)]
-    return [ShadowJob(_in_place_of(case, none, none, own), none) for own in seeds]
+    return (ShadowJob(_in_place_of(case, none, none, own), none) for own in seeds)
 
 
 def _in_place_of(case: Case, homes: Rows, decoys: Rows, seed: int) -> Federation:
@@ -128,24 +125,40 @@ def _in_place_of(case: Case, homes: Rows, decoys: Rows, seed: int) -> Federation
     return replace(case.federation, clients=dict(sorted(clients.items())), seed=seed)
 
 
-def run_jobs(engine: Engine, jobs: Sequence[ShadowJob]) -> Iterator[Trained]:
-    """A wave at a time, so that memory does not grow with the jobs. Nothing reaches the disk."""
-    if not jobs:
-        return
-    clients = len(jobs[0].federation.clients)
+def jobs_at_once(engine: Engine, jobs: Sequence[ShadowJob]) -> int:
+    clients, strategy = len(jobs[0].federation.clients), engine.strategy
     rounds = jobs[0].federation.rounds if any(job.history_level == "updates" for job in jobs) else 0
-    memory = size_in_bytes(engine.module.state_dict()) * (clients + 1) * (rounds + 3)
-    width = max(1, min(WAVE_BYTES // memory, math.ceil(engine.strategy.height / clients)))
+    afters = max(len(job.unlearners) for job in jobs)
+    memory = size_in_bytes(engine.module.state_dict()) * ((clients + 1) * (rounds + 3) + afters)
+    return max(1, min(strategy.wave_bytes // memory, math.ceil(strategy.height / clients)))
+
+
+def run_jobs(engine: Engine, jobs: Sequence[ShadowJob], apart: bool = False) -> Iterator[Trained]:
+    """A few at a time, so that memory does not grow with the jobs. Nothing reaches the disk.
+
+    With `apart`, each method runs by itself, and its failure is noted and not raised."""
+    width = jobs_at_once(engine, jobs)
     for first in range(0, len(jobs), width):
-        yield from engine.run([_program(engine, job) for job in jobs[first:][:width]])
+        yield from engine.run([_program(engine, job, apart) for job in jobs[first:][:width]])
 
 
-def _program(engine: Engine, job: ShadowJob) -> Program[Trained]:
-    federation, history, afters = job.federation, MemoryHistory(job.history_level), []
-    before = yield from federation.trained(engine, history)
-    for method in job.unlearners:
+def _program(engine: Engine, job: ShadowJob, apart: bool) -> Program[Trained]:
+    federation, history, afters, failures = job.federation, MemoryHistory(job.history_level), [], {}
+    before = _sound((yield from federation.trained(engine, history)))
+    for number, method in enumerate(job.unlearners):
         deletion = Deletion(engine, federation, job.decoys, before, history, federation.seed)
-        afters.append((yield from method.program(deletion)))
-    if any(map(non_finite, [before, *afters])):
+        if not apart:
+            afters.append(_sound((yield from method.program(deletion))))
+            continue
+        try:
+            afters.append(_sound(*engine.run([method.program(deletion)])))
+        except Exception as error:
+            afters.append(before)
+            failures[number] = cause_of(error)
+    return Trained(before, afters, history if job.records_history else None, failures)
+
+
+def _sound(model: State) -> State:
+    if non_finite(model):
         raise InputError("A shadow model diverged to NaN weights. Give a lower --lr.")
-    return Trained(before, afters, history if job.records_history else None)
+    return model

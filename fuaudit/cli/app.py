@@ -1,5 +1,6 @@
 """The `fuaudit` command, and its exit codes."""
 
+import gc
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ import typer
 from fuaudit import __version__
 from fuaudit.cli import (
     attack,
+    cache,
     catalog,
     compare,
     defend,
@@ -63,6 +65,7 @@ COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     "purge": (purge.purge, purge.EXAMPLE),
     "inspect": (inspect.inspect, inspect.EXAMPLE),
     "init": (init.init, init.EXAMPLE),
+    "cache": (cache.cache, cache.EXAMPLE),
     "list": (catalog.catalog, catalog.EXAMPLE),
 }
 for _name, (_command, _example) in COMMANDS.items():
@@ -95,4 +98,8 @@ def run(argv: Sequence[str]) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    # The libraries make a million lasting objects, and collecting among them costs a second.
+    gc.set_threshold(200_000)
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)

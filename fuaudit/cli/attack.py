@@ -3,9 +3,11 @@ from typing import Annotated
 
 import typer
 
+import fuaudit
 from fuaudit.cli import options as o
 from fuaudit.cli.bars import showing_progress
 from fuaudit.cli.outputs import deliver, write_output, write_reports
+from fuaudit.engine.budget import clock
 
 EXAMPLE = "fuaudit attack old.pt new.pt --forget deleted.csv --shadow spare.csv --label outcome"
 
@@ -55,6 +57,13 @@ def attack(
     ] = None,
     defense: o.Defense = None,
     shadows: o.Shadows = None,
+    budget: Annotated[
+        str | None, o.option("--budget", "TIME", "Such as 10m. If it is too short, nothing passes.")
+    ] = None,
+    workers: o.Workers = None,
+    no_cache: Annotated[
+        bool, typer.Option("--no-cache", help="Neither read nor write cached shadows.")
+    ] = False,
     threat: o.Threat = None,
     limits: o.Limits = None,
     preset: Annotated[
@@ -92,14 +101,13 @@ def attack(
 
     Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 4 a fault in fuaudit.
     """
-    arguments = o.api_arguments(locals(), "scores", "no_gate", "force")
+    arguments = o.api_arguments(locals(), "scores", "no_gate", "no_cache", "force")
     arguments |= {"limits": o.assignments("--limit", limits), "gate": False if no_gate else None}
-    from fuaudit.api.attack import attack
+    with clock(), showing_progress(quiet):
+        result = fuaudit.attack(**arguments, cache=False if no_cache else None)
     from fuaudit.report.scores import scores_table
     from fuaudit.report.terminal import render_audit
 
-    with showing_progress(quiet):
-        result = attack(**arguments)
     if scores:
         write_output(scores, scores_table(result).to_csv(index=False))
     deliver(result, json, quiet, render_audit(result))

@@ -24,6 +24,7 @@ def compare(
     shadows: Annotated[
         int | None, o.option("--shadows", "N", "Shadow models behind each audit.")
     ] = None,
+    workers: o.Workers = None,
     threat: o.Threat = None,
     limits: o.Limits = None,
     csv: Annotated[

@@ -84,7 +84,13 @@ Set = Annotated[
 Defense = Annotated[
     list[str] | None, option("--defense", "NAME[:ARG]", "A defense from `list`. Repeatable.")
 ]
-Shadows = Annotated[int | None, option("--shadows", "N", "Shadow models in all.")]
+Shadows = Annotated[
+    int | None, option("--shadows", "N", "Shadow models in all. Default: as few as serve.")
+]
+Workers = Annotated[
+    str | None,
+    option("--workers", "N|ray[://ADDRESS]", "Where shadows train. The data goes there too."),
+]
 Threat = Annotated[
     str | None, option("--threat", "NAME", "white-box (default), black-box or after-only.")
 ]

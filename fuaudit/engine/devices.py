@@ -1,13 +1,23 @@
-"""Turning `--device` into a device that exists."""
+"""The devices and cores that may be used."""
 
 import re
 
 import torch
+from joblib import cpu_count
+from threadpoolctl import threadpool_limits
 
 from fuaudit.errors import InputError
 
 
+def usable_cores() -> int:
+    """Within `OMP_NUM_THREADS`, and a container's quota, which PyTorch does not heed."""
+    return min(torch.get_num_threads(), int(cpu_count()))
+
+
 def resolve_device(device: str | torch.device) -> torch.device:
+    if usable_cores() < torch.get_num_threads():
+        threadpool_limits(usable_cores())
+        torch.set_num_threads(usable_cores())
     name = str(device)
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
@@ -19,4 +29,5 @@ def resolve_device(device: str | torch.device) -> torch.device:
     index, count = int(match[1] or 0), torch.cuda.device_count()
     if index >= count:
         raise InputError(f"--device {name}: PyTorch sees {count} CUDA devices. Use --device cpu.")
+    torch.cuda.set_device(index)
     return torch.device("cuda", index)

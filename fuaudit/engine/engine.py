@@ -14,10 +14,12 @@ import torch
 from fuaudit import progress
 from fuaudit.arrays import Floats, Rows
 from fuaudit.data.records import Records
+from fuaudit.engine.keys import key_of
+from fuaudit.engine.layout import use_fastest_layout
 from fuaudit.engine.loop import train_stack
 from fuaudit.engine.per_record import PrivateSteps
 from fuaudit.engine.stacks import MappedStack, SingleStack
-from fuaudit.engine.strategy import choose_strategy, use_fastest_layout
+from fuaudit.engine.strategy import choose_strategy
 from fuaudit.engine.task import Program, Recipe, Task, Trainer, together
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.scores import margins
@@ -41,6 +43,15 @@ class Engine:
         other = copy.copy(self)
         other.records = records
         return other
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the records, and of the architecture by what it does: a user's code has no hash."""
+        rows = np.arange(min(8, len(self.records)))
+        with progress.muted(), torch.backends.cudnn.flags(enabled=True, deterministic=True):
+            (trained,) = self.train([Task(self.initial(0), rows, Recipe(lr=0.01), 0)])
+            outputs = self.logits(trained, rows)
+        return key_of(trained, outputs, self.records.fingerprints, self.device.type)
 
     def initial(self, seed: int) -> State:
         return on_device(self.architecture.initial(seed), self.device)

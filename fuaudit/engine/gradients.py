@@ -79,13 +79,19 @@ def factors(
 
 def _by_place(layer: Layer, inputs: Tensor, errors: Tensor, records: int) -> Factors:
     if isinstance(layer, nn.Conv2d):
-        padding = tuple(map(int, layer.padding))
-        patches = nn.functional.unfold(
-            inputs, layer.kernel_size, layer.dilation, padding, layer.stride
-        )
-        inputs, errors = patches.mT, errors.flatten(2).mT
-    inputs, errors = (t.reshape(records, -1, t.shape[-1]) for t in (inputs, errors))
-    return nn.functional.pad(inputs, (0, 1), value=float(layer.bias is not None)), errors
+        # Views and one copy, which is several times as fast as `functional.unfold`.
+        down, across = map(int, layer.padding)
+        inputs = nn.functional.pad(inputs, (across, across, down, down))
+        for axis, size, apart, stride in zip(
+            (2, 3), layer.kernel_size, layer.dilation, layer.stride, strict=True
+        ):
+            inputs = inputs.unfold(axis, (size - 1) * apart + 1, stride)[..., ::apart]
+        inputs, errors = inputs.permute(0, 2, 3, 1, 4, 5), errors.flatten(2).mT
+    errors = errors.reshape(records, -1, errors.shape[-1])
+    extended = inputs.new_empty(*errors.shape[:2], layer.weight[0].numel() + 1)
+    extended[..., :-1].view(inputs.shape).copy_(inputs)
+    extended[..., -1] = float(layer.bias is not None)
+    return extended, errors
 
 
 def _unused(layer: Layer, records: int) -> Factors:
@@ -93,11 +99,6 @@ def _unused(layer: Layer, records: int) -> Factors:
     return weight.new_zeros(records, 1, weight.shape[1] + 1), weight.new_zeros(
         records, 1, len(weight)
     )
-
-
-def inner_products(own: Factors, matrix: Tensor) -> Tensor:
-    inputs, errors = own
-    return (inputs @ matrix.T * errors).sum((1, 2))
 
 
 def norms(own: Factors) -> Tensor:

@@ -1,6 +1,6 @@
 """The training loop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,12 +8,15 @@ from torch import Tensor, nn
 
 from fuaudit import progress
 from fuaudit.data.records import Records
+from fuaudit.engine import graphs
 from fuaudit.engine.batches import PADDING, blocks
 from fuaudit.engine.optimizer import Optimizer
 from fuaudit.engine.stacks import Backward, Stack, written_out
 from fuaudit.engine.task import Credit, Task
 from fuaudit.models.architecture import has_batch_norm
 from fuaudit.models.state import State
+
+FEWEST_REPLAYS = 24
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,33 @@ def train_stack(stack: Stack, tasks: Sequence[Task], records: Records) -> list[S
     # BatchNorm cannot train on one record.
     smallest = 1 + has_batch_norm(stack.module)
 
+    def step(rows: Tensor, labels: Tensor, weights: Tensor) -> None:
+        models = len(rows)
+        batch = _Batch(tasks[:models], rows, labels, weights)
+        x = records.x.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+        logits, backward = stack.forward(x)
+        losses = batch.losses(logits)
+        if credits:
+            _credit(stack, [own for own in credits if own[0] < models], batch, losses, backward)
+        gradients = backward(losses.sum())
+        del logits, backward, losses  # Frees the graph.
+        if rules:
+            gradients = dense = [written_out(gradient) for gradient in gradients]
+            for model, rule in rules:
+                if model < models:
+                    own = rows[model, : sizes[at, model]]
+                    rule(stack.view(parameters, model), stack.view(dense, model), own)
+        optimizer.step(gradients, models)
+        for model, project in projections:
+            if model < models:
+                project(stack.view(parameters, model), rows[model, : sizes[at, model]])
+
+    is_plain = not (rules or projections or credits or any(task.loss for task in tasks))
+    is_steady = is_plain and stack.takes_padding and not tasks[0].recipe.dropout
+    stepping: Callable[..., None] = step
+    if is_steady and tasks[0].steps >= FEWEST_REPLAYS and graphs.serve(records.x.device):
+        stepping = graphs.Replayed(step, records.x.device)
+
     for block in blocks(tasks):
         sizes = (block != PADDING).sum(2)
         rows = torch.from_numpy(block).to(records.x.device)
@@ -60,29 +90,11 @@ def train_stack(stack: Stack, tasks: Sequence[Task], records: Records) -> list[S
         labels = records.y[rows]
         counts = zip((sizes > 0).sum(1).tolist(), sizes.sum(1).tolist(), strict=True)
 
-        for step, (models, seen) in enumerate(counts):
-            if seen < smallest:
-                continue
-            part = (step, slice(models), slice(None if stack.takes_padding else seen))
-            batch = _Batch(tasks[:models], rows[part], labels[part], weights[part])
-            x = records.x.index_select(0, batch.rows.flatten()).unflatten(0, batch.rows.shape)
-            logits, backward = stack.forward(x)
-            losses = batch.losses(logits)
-            if credits:
-                _credit(stack, [own for own in credits if own[0] < models], batch, losses, backward)
-            gradients = backward(losses.sum())
-            del logits, backward, losses  # Frees the graph.
-            if rules:
-                gradients = dense = [written_out(gradient) for gradient in gradients]
-                for model, rule in rules:
-                    if model < models:
-                        own = rows[step, model, : sizes[step, model]]
-                        rule(stack.view(parameters, model), stack.view(dense, model), own)
-            optimizer.step(gradients, models)
-            for model, project in projections:
-                if model < models:
-                    project(stack.view(parameters, model), rows[step, model, : sizes[step, model]])
-            progress.advance(seen)
+        for at, (models, seen) in enumerate(counts):
+            if seen >= smallest:
+                part = (at, slice(models), slice(None if stack.takes_padding else seen))
+                stepping(rows[part], labels[part], weights[part])
+                progress.advance(seen)
 
     return [stack.state(model) for model in range(len(tasks))]
 

@@ -16,27 +16,38 @@ from fuaudit.models.state import size_in_bytes
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 # On a CPU, a stack is fastest while its weights stay in the cache.
-STACK_BYTES = {"cpu": 8 << 20, "cuda": 256 << 20}
-TALLEST_STACK = 128
+CPU_STACK_BYTES = 8 << 20
+CPU_WAVE_BYTES = 256 << 20
+# Of a GPU's free memory. The rest is for gradients, the optimiser and activations.
+GPU_STACK_SHARE, GPU_WAVE_SHARE = 1 / 32, 1 / 4
+TALLEST_STACK = {"cpu": 128, "cuda": 1024}
 
 
 @dataclass(frozen=True)
 class Strategy:
     stack: type[Stack]
     height: int
+    wave_bytes: int
+    """For the weights of all the models that are in training at once, and their histories."""
+
+    def halved(self) -> "Strategy":
+        return Strategy(self.stack, max(1, self.height // 2), self.wave_bytes // 2)
 
 
 def choose_strategy(module: nn.Module, sample: Tensor) -> Strategy:
     """`sample` is a small batch on the device that will train."""
-    device = sample.device.type
-    height = min(TALLEST_STACK, STACK_BYTES[device] // size_in_bytes(module.state_dict()))
+    device, stack_bytes, wave_bytes = sample.device.type, CPU_STACK_BYTES, CPU_WAVE_BYTES
+    if device == "cuda":
+        free, _ = torch.cuda.mem_get_info(sample.device)
+        stack_bytes, wave_bytes = int(free * GPU_STACK_SHARE), int(free * GPU_WAVE_SHARE)
+    height = min(TALLEST_STACK[device], stack_bytes // size_in_bytes(module.state_dict()))
     if _is_dense(module):
-        return Strategy(DenseStack, max(1, height))
+        return Strategy(DenseStack, max(1, height), wave_bytes)
     # vmap turns convolutions into grouped ones, which a CPU runs more slowly than a loop.
     slower = device == "cpu" and any(isinstance(m, CONVOLUTIONS) for m in module.modules())
     if height > 1 and not slower and _can_map(module, sample):
-        return Strategy(MappedStack, height)
-    return Strategy(SingleStack, 1)
+        return Strategy(MappedStack, height, wave_bytes)
+    return Strategy(SingleStack, 1, wave_bytes)
 
 
 def _is_dense(module: nn.Module) -> bool:
@@ -74,12 +85,3 @@ def _can_map(module: nn.Module, sample: Tensor) -> bool:
     except (RuntimeError, TypeError, ValueError):
         return False
     return True
-
-
-@torch.no_grad()
-def use_fastest_layout(module: nn.Module, sample: Tensor) -> None:
-    """Channels-last convolutions are faster, but break a forward pass that calls `view`."""
-    try:
-        module.to(memory_format=torch.channels_last).eval()(sample)
-    except RuntimeError:
-        module.to(memory_format=torch.contiguous_format)

@@ -101,11 +101,11 @@ class StoredHistory:
     def __len__(self) -> int:
         return len(self.hashes)
 
-    def _path(self, number: int) -> Path:
+    def path(self, number: int) -> Path:
         return self.folder / f"round-{number:04}.safetensors"
 
     def __getitem__(self, number: int) -> Round:
-        path = self._path(number)
+        path = self.path(number)
         if not path.exists() or sha256(path) != self.hashes[number]:
             raise InputError(
                 f"{path}: this round of the history is missing or damaged. Restore it, or use a "
@@ -129,7 +129,7 @@ class StoredHistory:
         tensors |= {f"model/{name}": tensor for name, tensor in latest.model.items()}
         tensors |= {f"update/{name}": tensor for name, tensor in latest.updates.items()}
         tensors |= {f"extra/{name}": tensor for name, tensor in latest.extras.items()}
-        path = self._path(len(self))
+        path = self.path(len(self))
         save_tensors(path, tensors)
         self.hashes.append(sha256(path))
 

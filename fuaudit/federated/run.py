@@ -152,6 +152,11 @@ class Run:
             if not (self.folder / name / ".gitignore").exists():
                 write_whole(self.folder / name / ".gitignore", "*\n")
 
+    def resume(self, history_sha256: list[str], secret: int) -> None:
+        self.manifest.history_sha256[:], self.manifest.secret = history_sha256, secret
+        # It was made with another secret.
+        vars(self).pop("federation", None)
+
     def finish(self, before: State) -> None:
         """The manifest goes last: a folder without one holds no run."""
         split = {"client": self.split.client.astype(np.int32), "role": self.split.role}

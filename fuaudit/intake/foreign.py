@@ -11,6 +11,7 @@ from fuaudit.audit.preparation import default_shadows
 from fuaudit.data.dataset import people_of
 from fuaudit.data.encoding import positions
 from fuaudit.data.records import Records
+from fuaudit.engine.cache import Cache
 from fuaudit.engine.engine import Engine
 from fuaudit.errors import InputError, Problems, some
 from fuaudit.intake import prechecks
@@ -86,7 +87,16 @@ def foreign_case(
     options, shadows = settings.training, settings.audit.shadows
     shadows = default_shadows(len(unlearners)) if shadows is None else shadows
     federation, plan = plan_training(
-        engine, before, sets, shares, options, trainer, pair.init is not None, shadows, seed
+        engine,
+        before,
+        sets,
+        shares,
+        options,
+        trainer,
+        pair.init is not None,
+        shadows,
+        seed,
+        Cache.opened() if settings.audit.cache else None,
     )
     recipe_given = trainer is not None or {"optimizer", "lr", "epochs"} <= set(options.given())
     return Case(

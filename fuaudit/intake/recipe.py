@@ -12,7 +12,10 @@ import numpy as np
 from fuaudit import progress
 from fuaudit.arrays import Floats, Rows
 from fuaudit.audit.matching import draw_alike
+from fuaudit.engine import budget
+from fuaudit.engine.cache import Cache
 from fuaudit.engine.engine import Engine
+from fuaudit.engine.keys import holds_code, key_of
 from fuaudit.engine.task import OptimizerName, Recipe, Task
 from fuaudit.federated.fedavg import Federation, fedavg
 from fuaudit.models.state import State
@@ -22,6 +25,7 @@ LADDER = (1, 2, 3, 4, 6, 8, 11, 15, 20, 28, 40, 56, 80, 110, 150, 200, 300)
 USUAL_EPOCHS = 20
 QUANTILES = (0.02, 0.05, 0.1, 0.25, 0.5, 0.75)
 SAMPLE = 1000
+FITTING_SHARE = 0.4
 CLOSE_ENOUGH = 0.08
 # Between two recipes that fit alike, the shorter makes every shadow cheaper.
 COST_PER_DOUBLING = 0.01
@@ -93,11 +97,42 @@ def recipes(given: Mapping[str, Any], federated: bool, fine_tuned: bool) -> Iter
 
 
 def fit_recipe(
-    likeness: Likeness, base: Federation, candidates: list[Recipe], ladder: str | None, shrink: bool
+    likeness: Likeness,
+    base: Federation,
+    candidates: list[Recipe],
+    ladder: str | None,
+    shrink: bool,
+    cache: Cache | None,
 ) -> Federation:
     """`ladder` names the unknown length, `epochs` or `rounds`. `shrink` tries fewer records."""
     if len(candidates) == 1 and not ladder and not shrink:
         return replace(base, recipe=candidates[0])
+    engine, key = likeness.engine, ""
+    if cache and not holds_code(candidates):
+        key = key_of(
+            engine.fingerprint, vars(likeness) | {"engine": None}, base, candidates, ladder, shrink
+        )
+    if not (found := key and cache and cache.get(key)):
+        best = _search(likeness, base, candidates, ladder, shrink)
+        unlasting = [replace(own, epochs=best.recipe.epochs) for own in candidates]
+        found = {
+            "recipe": np.array(
+                (unlasting if ladder == "epochs" else candidates).index(best.recipe)
+            ),
+            "length": np.array(_length(best, ladder)),
+            "rows": best.rows,
+        }
+        if key and cache and budget.seconds_left(FITTING_SHARE):
+            cache.put(key, found)
+    fitted = replace(base, recipe=candidates[found["recipe"]])
+    return _lasting(fitted, ladder, int(found["length"])).without(
+        np.setdiff1d(base.rows, found["rows"])
+    )
+
+
+def _search(
+    likeness: Likeness, base: Federation, candidates: list[Recipe], ladder: str | None, shrink: bool
+) -> Federation:
     best = Fit(math.inf, replace(base, recipe=candidates[0]))
     longest = LADDER[-1]
     for number, recipe in enumerate(candidates, 1):
@@ -140,6 +175,8 @@ def _climb(
     most = len(federation.rows) * _lasting(federation, ladder, rungs[-1]).epochs
     with progress.stage(f"Fitting the training: {what}", most):
         for rung in rungs:
+            if not budget.seconds_left(FITTING_SHARE):
+                break
             leg = replace(
                 _lasting(federation, ladder, rung - done), seed=derive(federation.seed, rung)
             )
@@ -161,6 +198,6 @@ def seconds_per_record(engine: Engine, rows: Rows, recipe: Recipe) -> float:
         tasks = [Task(start, np.resize(rows, count), recipe, 0)] * min(8, engine.strategy.height)
         started = time.perf_counter()
         engine.train(tasks)
-        if (seconds := time.perf_counter() - started) > 0.1 and (count > 100 or seconds > 2):
+        if (seconds := time.perf_counter() - started) > 0.02 and (count > 100 or seconds > 2):
             return seconds / (count * len(tasks))
         count *= 4

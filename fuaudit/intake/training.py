@@ -12,6 +12,7 @@ from fuaudit import progress
 from fuaudit.arrays import Rows
 from fuaudit.audit.case import ASSUMED_DELETION
 from fuaudit.data.partitions import DEFAULT_CLIENTS, assign_clients, by_group
+from fuaudit.engine.cache import Cache
 from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Recipe, Trainer
 from fuaudit.errors import InputError
@@ -87,6 +88,7 @@ def plan_training(
     fine_tuned: bool,
     shadows: int,
     seed: int,
+    cache: Cache | None,
 ) -> tuple[Federation, str]:
     """A federation like the one that trained `before`, the forget set included, and how it was
     arrived at."""
@@ -135,7 +137,7 @@ def plan_training(
     )
 
     likeness = Likeness.of(engine, before, rng.permutation(sets.seen), shares.shadow)
-    fitted = fit_recipe(likeness, base, candidates, ladder, shrink)
+    fitted = fit_recipe(likeness, base, candidates, ladder, shrink, cache)
     homes = np.full(len(forget), clients) if is_client else rng.choice(holders, len(forget))
     everyone = dict(fitted.clients)
     for client, rows in by_group(forget, homes).items():

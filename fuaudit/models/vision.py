@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fuaudit.errors import InputError
+from fuaudit.errors import InputError, extra
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.checkpoints import Checkpoint
 from fuaudit.models.loading import misfits, named_as
@@ -30,10 +30,7 @@ def torchvision_model(name: str, classes: int, **options: Any) -> nn.Module:
 
 
 def timm_model(name: str, classes: int, **options: Any) -> nn.Module:
-    try:
-        import timm
-    except ImportError as error:
-        raise InputError(f"timm:{name} needs timm. Install it with: pip install timm") from error
+    timm = extra("timm", "timm", f"timm:{name}")
     if not timm.is_model(name):
         raise InputError(f"timm has no model {name!r}. timm.list_models() names them.")
     options.setdefault("num_classes", classes)

@@ -111,7 +111,14 @@ class FirstLayer:
     def errors_by_label(self, outputs: Tensor, units: Tensor) -> Tensor:
         """Each record's error at one unit, under every label, as `[records, classes]`."""
         nudge = nn.functional.one_hot(units, outputs.shape[1]).to(outputs)
-        logits, slopes = torch.autograd.functional.jvp(self.logits, outputs, nudge)
+        # Twice backwards through scalars: `jvp` would spend longer importing SymPy than on this.
+        with torch.enable_grad():
+            fed = outputs.detach().requires_grad_()
+            logits = self.logits(fed)
+            weights = torch.zeros_like(logits, requires_grad=True)
+            (pulled,) = torch.autograd.grad((logits * weights).sum(), fed, create_graph=True)
+            (slopes,) = torch.autograd.grad((pulled * nudge).sum(), weights, materialize_grads=True)
+        logits = logits.detach()
         errors: Tensor = (logits.softmax(1) * slopes).sum(1, keepdim=True) - slopes
         return errors
 

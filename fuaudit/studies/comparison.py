@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from pydantic import InstanceOf
 
 from fuaudit import progress
 from fuaudit.audit import intervals
@@ -14,17 +13,12 @@ from fuaudit.audit.audit import judge_pair
 from fuaudit.audit.findings import figure
 from fuaudit.audit.preparation import prepare
 from fuaudit.audit.result import AuditResult, Check
-from fuaudit.engine.task import Program, at_once
-from fuaudit.errors import InputError
-from fuaudit.federated.fedavg import Federation
-from fuaudit.federated.history import Level
+from fuaudit.errors import InputError, cause_of
 from fuaudit.models.state import State
 from fuaudit.settings import AuditOptions, Limits
-from fuaudit.studies.costs import carry_out
 from fuaudit.studies.result import MethodResult
 from fuaudit.studies.yardstick import Arena, Yardstick
 from fuaudit.unlearners.base import Unlearner
-from fuaudit.unlearners.deletion import Deletion
 
 
 @dataclass
@@ -40,8 +34,7 @@ class Entrant:
         try:
             yield
         except Exception as error:
-            cause = str(error) if isinstance(error, InputError) else repr(error)
-            self.failure = f"While {doing}: {cause:.300}"
+            self.failure = f"While {doing}: {cause_of(error)}"
 
     def result(self) -> MethodResult:
         names = self.figures[0] if self.figures else {}
@@ -60,29 +53,6 @@ class Entrant:
             },
             figures={name: figure(own) for name, own in means.items()},
         )
-
-
-class _Guarded(Unlearner):
-    """An entrant's method on the shadows. Once it has failed, its pairs are mere placeholders."""
-
-    entrant: InstanceOf[Entrant]
-
-    @property
-    def history_level(self) -> Level:
-        return self.entrant.method.history_level
-
-    def epochs(self, federation: Federation) -> float:
-        return self.entrant.method.epochs(federation)
-
-    def program(self, deletion: Deletion) -> Program[State]:
-        return self.unlearn(deletion)
-
-    def unlearn(self, deletion: Deletion) -> Program[State]:
-        after = self.entrant.afters[0]
-        if not self.entrant.failure:
-            with self.entrant.guarded("unlearning a shadow"):
-                after = carry_out(self.entrant.method, deletion).after
-        return at_once(after)
 
 
 def measure(arena: Arena, entrants: Sequence[Entrant], yardsticks: Sequence[Yardstick]) -> None:
@@ -104,7 +74,7 @@ def audit_each(
     entrants = [entrant for entrant in entrants if not entrant.failure]
     if not entrants:
         return
-    rivals: list[list[Unlearner]] = [[_Guarded(entrant=entrant)] for entrant in entrants]
+    rivals = [[entrant.method] for entrant in entrants]
     try:
         prepared = prepare(replace(arena.case, unlearners=rivals[0], rivals=rivals), options)
     except InputError as error:

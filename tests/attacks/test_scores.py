@@ -9,7 +9,7 @@ from fuaudit.attacks.evidence import Models
 from fuaudit.attacks.lira import likelihood_ratio
 from fuaudit.attacks.thresholds import modified_entropy
 from fuaudit.attacks.weight_change import weight_change
-from fuaudit.engine.gradients import as_matrix, factors, inner_products, norms, telling_layers
+from fuaudit.engine.gradients import as_matrix, factors, norms, telling_layers
 from fuaudit.engine.task import Recipe, Task
 from fuaudit.models.builtin import cnn, mlp
 from fuaudit.unlearners.ascent import ascending
@@ -48,7 +48,7 @@ def test_factors_give_each_records_true_gradient(build):
         for name, own in zip(layers, batch, strict=True):
             true, weights = as_matrix(gradient, name), as_matrix(state, name)
             assert norms(own)[record].item() == pytest.approx(true.norm().item(), rel=1e-4)
-            product = inner_products(own, weights)[record].item()
+            product = (own[0] @ weights.T * own[1])[record].sum().item()
             assert product == pytest.approx((true * weights).sum().item(), abs=1e-5)
 
 
@@ -56,6 +56,6 @@ def test_an_ascent_step_puts_its_records_in_the_row_space_and_along_the_change()
     engine, every = toy_engine(lambda: mlp((1, 6, 6), 3, [32])), np.arange(240)
     before = engine.initial(0)
     (after,) = engine.train([Task(before, every[:5], Recipe(), 0, ascending)])
-    measures = weight_change(Models(engine, before, after, None, every[40:], 0), every)
+    (measures,) = weight_change(Models(engine, before, [after], None, every[40:], 0), every)
     for column in (1, 2):
         assert measures[:5, column].min() > measures[5:, column].max()

@@ -70,7 +70,7 @@ def lira(folder):
                 case, attacks=["lira-online"], shadows=64, threat="after-only"
             )
             online, sample = prepared.shadows.online, prepared.observer.sample
-            member, target = np.isin(online.rows, sample.forget), prepared.observer.audited()[0]
+            member, target = np.isin(online.rows, sample.forget), prepared.observer.audited[0]
             ours = likelihood_ratio(target.margins[online.rows], online.before, online.trained)
 
             def by_record(mask, online=online):

@@ -145,7 +145,9 @@ class World:
         return case_of_foreign_pair(*pair, settings, in_memory(arguments), False, CPU)[0]
 
     def prepared(self, case, **options):
-        return prepare(case, AuditOptions(**{"attacks": [], "seed": self.seed} | options))
+        return prepare(
+            case, AuditOptions(**{"attacks": [], "cache": False, "seed": self.seed} | options)
+        )
 
     def still_holding(self):
         """After models that have not unlearned anything."""
@@ -190,7 +192,7 @@ class World:
         )
         strata = case.strata[sample.rows]
         blend = sharpest_blend(evidence, strata) if with_twins else np.ones(1)
-        usual = evidence.reference_views[..., own].mean(0)
+        usual = evidence.references.usual().views[:, own]
         contrast = _Contrast(
             usual, Layout(len(sample.forget), strata[own], own, sample.inputs[own]), blend
         )
