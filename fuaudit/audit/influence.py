@@ -56,7 +56,9 @@ class _Contrast:
         inputs = layout.inputs[:, : (len(strata) - forgotten) // RECORDS_PER_INPUT]
         self.design = np.column_stack([np.ones(len(strata)), indicators, usual.T, hinges, inputs])
         root = np.sqrt(weights)
-        self.solver = np.linalg.pinv(self.design[self.holdout] * root[:, None], rcond=1e-10) * root
+        fitted = self.design[self.holdout] * root[:, None]
+        inverse = np.linalg.pinv(fitted.T @ fitted, rcond=1e-13, hermitian=True)
+        self.solver = inverse @ fitted.T * root
         leverage = np.einsum("ij,ji->i", self.design[self.holdout], self.solver)
         inflation = 1 / np.maximum(1 - leverage, 0.01)
 

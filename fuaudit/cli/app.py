@@ -1,9 +1,11 @@
 """The `fuaudit` command, and its exit codes."""
 
 import gc
+import os
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -100,6 +102,9 @@ def run(argv: Sequence[str]) -> int:
 def main() -> None:
     # The libraries make a million lasting objects, and collecting among them costs a second.
     gc.set_threshold(200_000)
+    # Large tensors in huge pages, which spares a virtual machine many costly page faults.
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     code = run(sys.argv[1:])
     gc.freeze()
     sys.exit(code)

@@ -35,8 +35,8 @@ class Numbers(BaseModel):
         return 1
 
     def write(self, source: str, column: pd.Series, out: Array) -> None:
-        values = as_numbers(source, column).fillna(self.fill).to_numpy()
-        out[:, 0] = (values - self.mean) / self.scale
+        values = as_numbers(source, column).to_numpy(float, na_value=np.nan)
+        out[:, 0] = (np.where(np.isnan(values), self.fill, values) - self.mean) / self.scale
 
 
 def as_numbers(source: str, column: pd.Series) -> pd.Series:
@@ -150,8 +150,9 @@ def encode_array(x: Array, flat_pixels: bool = False) -> Array:
         x = x[:, None]
     elif x.ndim == 4 and x.shape[3] in (1, 3, 4) and x.shape[1] not in (1, 3):
         x = x.transpose(0, 3, 1, 2)
-    x = x.astype(np.float32, order="C")
-    return np.divide(x, 255, out=x) if is_bytes else x
+    if is_bytes:
+        return np.asarray(np.divide(np.ascontiguousarray(x), 255, dtype=np.float32))
+    return x.astype(np.float32, order="C")
 
 
 def fit_classes(data: Dataset) -> list[str]:

@@ -122,6 +122,7 @@ def _of_table(sets: Sets, table: pd.DataFrame, options: DataOptions) -> Iterator
         for c in columns
     ]
     vocabularies = [columns] if options.columns or narrower == columns else [columns, narrower]
+    encoder = _TableEncoder(sets.data.name, table)
     for (kind, rows, scaled), vocabulary in product(scalers, vocabularies):
         scaling = scaling_of(kind, partial(table[numbers].iloc[rows].to_numpy, float))
         means, scales = (one_each(values, len(numbers)) for values in scaling)
@@ -131,7 +132,7 @@ def _of_table(sets: Sets, table: pd.DataFrame, options: DataOptions) -> Iterator
         if options.columns:
             layouts = iter([("as --columns lists", listed_layout(rescaled, Path(options.columns)))])
         for description, layout in layouts:
-            encode = partial(_encode_table, sets.data.name, table, layout)
+            encode = partial(encoder.encode, layout)
             yield (feeding := Feeding(description + scaled, encode))
             if description and not scaled and (guess or normalize == "standard"):
                 encode = partial(_standardised, feeding, thinned(rows, 20_000))
@@ -143,5 +144,21 @@ def _standardised(feeding: Feeding, fitted_on: Rows, rows: Rows) -> Tensor:
     return torch.from_numpy(rescale(feeding.encode(rows).numpy(), scaling))
 
 
-def _encode_table(source: str, table: pd.DataFrame, layout: list[Column], rows: Rows) -> Tensor:
-    return torch.from_numpy(encode_table(source, table.iloc[rows], layout))
+class _TableEncoder:
+    """Dozens of layouts are tried on the same few records, and they share their columns."""
+
+    def __init__(self, source: str, table: pd.DataFrame) -> None:
+        self.source, self.table = source, table
+        self.tried: dict[bytes, tuple[pd.DataFrame, dict[str, Array]]] = {}
+
+    def encode(self, layout: list[Column], rows: Rows) -> Tensor:
+        if len(rows) * sum(column.width for column in layout) > FITTED_VALUES // 4:
+            return torch.from_numpy(encode_table(self.source, self.table.iloc[rows], layout))
+        if rows.tobytes() not in self.tried:
+            self.tried[rows.tobytes()] = self.table.iloc[rows], {}
+        table, encoded = self.tried[rows.tobytes()]
+        names = [column.model_dump_json() for column in layout]
+        for name, column in zip(names, layout, strict=True):
+            if name not in encoded:
+                encoded[name] = encode_table(self.source, table, [column])
+        return torch.from_numpy(np.hstack([encoded[name] for name in names]))

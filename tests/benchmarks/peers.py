@@ -23,6 +23,10 @@ def blank():
     return model
 
 
+# SACRO-ML calls whatever has the name of the model's class.
+Sequential = SmallCnn = blank
+
+
 def train(model, dataloader, optimizer, lr, epochs):
     step = (torch.optim.SGD if optimizer == "sgd" else torch.optim.Adam)(model.parameters(), lr)
     for _ in range(epochs):
@@ -39,7 +43,6 @@ def sacro(model, x, y, size, recipe):
     target = Target(
         model,
         model_module_path="peers",
-        model_name="blank",
         model_params={},
         train_module_path="peers",
         train_params=dict(zip(("optimizer", "lr", "epochs"), recipe, strict=False)),

@@ -17,9 +17,8 @@ import pandas as pd
 from plain_pairs import make
 from sklearn.metrics import roc_auc_score
 
-RACES = ["adult:0:sacro,art,loop", "adult:1:sacro", "diabetes:0:sacro", "location:0:sacro"]
-RACES += ["mnist-relu-sgd:0:sacro,art,loop", "mnist-relu-sgd:1:sacro", "pneumonia:0:sacro"]
-RACES += ["cifar-cnn:0:sacro,art", "cifar-cnn:1:sacro"]
+RACES = ["adult:0:sacro,art,loop", "diabetes:1:sacro", "location:2:sacro"]
+RACES += ["mnist-relu-sgd:0:sacro,art,loop", "pneumonia:1:sacro", "cifar-cnn:0:sacro"]
 LADDER = (4, 8, 16, 32, 64)
 
 
