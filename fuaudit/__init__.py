@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fuaudit.api.demo import demo
     from fuaudit.api.init import init
     from fuaudit.api.inspect import inspect
+    from fuaudit.api.one_by_one import one_by_one
     from fuaudit.api.purge import purge
     from fuaudit.api.reconstruct import reconstruct
     from fuaudit.api.train import train
@@ -32,6 +33,7 @@ __all__ = [
     "init",
     "inspect",
     "list",
+    "one_by_one",
     "purge",
     "reconstruct",
     "train",

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Unpack
 
+from sklearn.base import BaseEstimator
+
 from fuaudit.api.arguments import PairArguments
 from fuaudit.api.pairs import read_pair
 from fuaudit.api.record import record_of
@@ -21,8 +23,8 @@ from fuaudit.unlearners import Method
 
 
 def attack(
-    before: Weights,
-    after: Weights,
+    before: "Weights | BaseEstimator",
+    after: "Weights | BaseEstimator",
     *,
     unlearner: Method | None = None,
     defense: Specs = None,
@@ -44,7 +46,7 @@ def attack(
     device: str = "auto",
     **arguments: Unpack[PairArguments],
 ) -> AuditResult:
-    """Audit two models, given as paths, modules or state dicts.
+    """Audit two models, given as paths, modules, state dicts or fitted scikit-learn estimators.
 
     For a pair of a run, which lies in `dir` or beside `before`, that is enough. For any other,
     give the `forget` records and `shadow` data. Raises `InputError` for all that a user can fix.

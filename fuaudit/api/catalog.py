@@ -6,6 +6,7 @@ from fuaudit.attacks import ATTACKS, LACKING, choose_attacks
 from fuaudit.data.bundled import SAMPLES
 from fuaudit.data.images import TORCHVISION
 from fuaudit.defenses import COMMANDS, DEFENSES
+from fuaudit.families import FAMILIES
 from fuaudit.models.builtin import MODELS
 from fuaudit.schema import Result
 from fuaudit.unlearners import UNLEARNERS
@@ -22,6 +23,8 @@ class UnlearnerEntry(Entry):
     scopes: list[str]
     settings: dict[str, Any]
     scheme: str | None
+    family: str | None
+    """The `--model` that it is for. None is any."""
 
 
 class AttackEntry(Entry):
@@ -56,6 +59,7 @@ def catalog() -> Catalog:
                 scopes=sorted(method.scopes),
                 settings=method().model_dump(by_alias=True, exclude={"relevance_query"}),
                 scheme=method.scheme,
+                family=method.family,
             )
             for name, method in UNLEARNERS.items()
         ],
@@ -79,7 +83,8 @@ def catalog() -> Catalog:
             )
             for name, own in DEFENSES.items()
         ],
-        models=[Entry(name=name, summary=model.summary) for name, model in MODELS.items()],
+        models=[Entry(name=name, summary=model.summary) for name, model in MODELS.items()]
+        + [Entry(name=name, summary=own.summary) for name, own in FAMILIES.items()],
         datasets=[Entry(name=name, summary=sample.summary) for name, sample in SAMPLES.items()]
         + [
             Entry(name=name, summary=f"{kind}, downloaded by torchvision")

@@ -12,6 +12,8 @@ from fuaudit.api.train import train_run
 from fuaudit.audit.result import Input
 from fuaudit.data.dataset import people_of
 from fuaudit.errors import InputError
+from fuaudit.families import family_of
+from fuaudit.federated.own_training import OwnTraining
 from fuaudit.federated.run import holds_run
 from fuaudit.files import SETTINGS_FILE, PathLike
 from fuaudit.settings import Settings
@@ -62,7 +64,12 @@ def compare(
             "attacks": found.audit.attacks or [],
         }
     )
-    run = run_in(folder, found, arguments, config, device, force)
+    of_family = (
+        None
+        if methods == "all"
+        else next((own.method for own in entrants if family_of(own.method.family)), None)
+    )
+    run = run_in(folder, found, arguments, config, device, force, of_family)
     seed = seed_for(run, arguments)
     queried = (entrant.method.selects(run.data) for entrant in entrants)
     request = request_in(
@@ -83,7 +90,10 @@ def compare(
             advance(1)
     usual = run.federation.scheme.name
     for scheme in dict.fromkeys(entrant.method.scheme or usual for entrant in entrants):
-        own_run, fitting = run if scheme == usual else run.under({"scheme": scheme}), []
+        own_run, fitting = (
+            run if usual in (scheme, OwnTraining.name) else run.under({"scheme": scheme}),
+            [],
+        )
         for entrant in (own for own in entrants if (own.method.scheme or usual) == scheme):
             with entrant.guarded("preparing"):
                 if obstacle := situation_of(own_run, request.rows).obstacle(entrant.method):
@@ -105,7 +115,7 @@ def compare(
 
     return CompareResult(
         data=run.data.name,
-        model=run.engine.architecture.name,
+        model=run.learner.name,
         forgotten=len(request.rows),
         seeds=[own.seed for own in yardsticks],
         threat=options.threat,

@@ -15,8 +15,7 @@ from fuaudit.federated.ledger import Ledger
 from fuaudit.federated.run import Run
 from fuaudit.files import sha256
 from fuaudit.models.checkpoints import read_checkpoint
-from fuaudit.models.loading import weights_for
-from fuaudit.models.state import State, on_device
+from fuaudit.models.state import State
 from fuaudit.seeds import derive
 from fuaudit.unlearners.base import Unlearner
 from fuaudit.unlearners.suitability import Situation
@@ -95,5 +94,4 @@ class Erasure:
     def before(self) -> State:
         if not self.start.request:
             return self.run.before()
-        weights = weights_for(self.run.engine.architecture, read_checkpoint(self.start.path))
-        return on_device(weights, self.run.device)
+        return self.run.learner.load(read_checkpoint(self.start.path))

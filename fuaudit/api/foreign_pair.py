@@ -16,6 +16,7 @@ from fuaudit.data.partitions import Role, Split
 from fuaudit.data.requests import Scope, is_request, resolve_request
 from fuaudit.data.tables import column_key
 from fuaudit.errors import InputError, Problems
+from fuaudit.intake.estimators import estimator_case, is_estimator
 from fuaudit.intake.foreign import foreign_case
 from fuaudit.intake.sets import Sets, join
 from fuaudit.intake.settling import ForeignPair
@@ -41,6 +42,11 @@ def case_of_foreign_pair(
     if group:
         drop = list({column_key(name): name for name in [*settings.data.drop, group]}.values())
         settings = settings.under({"data": settings.data.under({"drop": drop})})
+    if is_estimator(before) or is_estimator(after):
+        parts = _read_sets(settings, held, beside_run, problems)
+        problems.raise_any()
+        case, inputs = estimator_case(before, after, _joined(parts, settings), settings, held)
+        return case, inputs | {role: Input(sha256=own.sha256) for role, own in parts.items()}
     weights = {"before": before, "after": after, "init": held.get("init", options.init)}
     checkpoints: dict[str, Checkpoint] = {}
     for role, source in weights.items():
@@ -52,11 +58,7 @@ def case_of_foreign_pair(
     if {"before", "after"} <= set(checkpoints):
         with problems.noted():
             architectures = _architectures(model, checkpoints, options.activation)
-    parts: dict[str, Dataset] = {}
-    with problems.noted():
-        for role, source in _sources(settings, held, beside_run).items():
-            with problems.noted():
-                parts[role] = read_named(source, settings.data.label, f"the {role} set")
+    parts = _read_sets(settings, held, beside_run, problems)
     with problems.noted():
         transform = function(held.get("transform", settings.data.transform))
         trainer = function(held.get("trainer", settings.training.trainer))
@@ -70,9 +72,7 @@ def case_of_foreign_pair(
     problems.raise_any()
 
     old, new = checkpoints["before"], checkpoints["after"]
-    for part in parts.values() if group else ():
-        part.column(str(group))
-    sets = _suspected(_requested(join(parts, settings.data.drop), settings), settings)
+    sets = _joined(parts, settings)
     pair = ForeignPair(old, new, architectures, sets, checkpoints.get("init"), transform, trainer)
     case = foreign_case(pair, settings, unlearners, device)
     is_client = any(np.array_equal(rows, case.forget) for rows in case.federation.clients.values())
@@ -93,6 +93,23 @@ def case_of_foreign_pair(
     inputs = {role: Input(sha256=own.sha256) for role, own in checkpoints.items()}
     inputs |= {role: Input(sha256=own.sha256) for role, own in parts.items()}
     return replace(case, assumptions=[*case.assumptions, *notes]), inputs
+
+
+def _read_sets(
+    settings: Settings, held: Mapping[str, Any], beside_run: bool, problems: Problems
+) -> dict[str, Dataset]:
+    parts = {}
+    with problems.noted():
+        for role, source in _sources(settings, held, beside_run).items():
+            with problems.noted():
+                parts[role] = read_named(source, settings.data.label, f"the {role} set")
+    return parts
+
+
+def _joined(parts: Mapping[str, Dataset], settings: Settings) -> Sets:
+    for part in parts.values() if settings.data.group else ():
+        part.column(str(settings.data.group))
+    return _suspected(_requested(join(parts, settings.data.drop), settings), settings)
 
 
 def _architectures(

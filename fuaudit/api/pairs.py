@@ -82,6 +82,8 @@ def read_pair(
         case, inputs = case_of_foreign_pair(
             before, after, settings, held, holds_run(folder), resolve_device(device)
         )
+    if any(own.stage != "outputs" or "posteriors" not in case.learner.offers for own in defenses):
+        case.engine  # noqa: B018 (refuses any other family)
     defenses = [defense for defense in defenses if defense not in case.defenses]
     imitated, unlearners = "a mix of methods", case.unlearners
     if len(unlearners) == 1:

@@ -23,12 +23,12 @@ from fuaudit.federated.history import Level, MemoryHistory
 from fuaudit.federated.ledger import Entry, Ledger
 from fuaudit.federated.run import BEFORE, RECIPE, Run, open_run
 from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
-from fuaudit.models.loading import weights_for
-from fuaudit.models.state import State, on_device
+from fuaudit.models.state import State
 from fuaudit.settings import Settings
 from fuaudit.studies.yardstick import Arena
 from fuaudit.unlearners import UNLEARNERS, Method, create_unlearner, mixed_unlearners
 from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.retrain import Retrain
 from fuaudit.usercode import same_code
 
 
@@ -52,7 +52,7 @@ def case_of_run(
     old, new = read_checkpoint(before, key, "before"), read_checkpoint(after, key, "after")
     run = open_run(folder, settings, device)
     check_same_training(run, settings, but=RECIPE | {"rounds"})
-    models = [on_device(weights_for(run.engine.architecture, own), device) for own in (old, new)]
+    models = [run.learner.load(own) for own in (old, new)]
     request, entry, assumptions = recorded_request(run, settings.data.forget, old, new)
     gone = gone_before(run, request, old)
     method = _imitated(entry, held.get("unlearner", settings.audit.unlearner), settings)
@@ -68,7 +68,10 @@ def case_of_run(
             "Your own code made the after model. Name it as --unlearner to imitate it."
         )
 
-    case = case_in(run, request, models[0], models[1], [method] if method else mixed_unlearners())
+    if obstacle := situation_of(run, request.rows).obstacle(Retrain()):
+        raise InputError(f"--forget: even retraining {obstacle}. Check the request.")
+    methods = [method] if method else mixed_unlearners(run.learner.family)
+    case = case_in(run, request, models[0], models[1], methods)
     training = run.manifest.training.under(settings.training.given() | {"seed": None})
     federation = run.federation_under(training)
     if entry and entry.defenses:
@@ -110,7 +113,7 @@ def case_in(
     run: Run, request: Request, before: State, after: State, unlearners: list[Unlearner]
 ) -> Case:
     return Case(
-        run.engine,
+        run.learner,
         before,
         after,
         forget=request.rows,
@@ -142,7 +145,7 @@ def trained_apart(run: Run, request: Request, level: Level, seed: int | None = N
     federation = run.federation if seed is None else replace(run.federation, seed=seed)
     history = MemoryHistory(level)
     with progress.stage("Training another federation", len(federation.rows) * federation.epochs):
-        (before,) = run.engine.run([federation.trained(run.engine, history)])
+        (before,) = run.learner.run([federation.trained(run.learner, history)])
     return Arena(
         replace(case_in(run, request, before, before, []), history=None, federation=federation),
         history,

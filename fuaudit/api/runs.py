@@ -14,10 +14,12 @@ from fuaudit.data.requests import FORMS, QUERY, Request, resolve_request, scopes
 from fuaudit.data.tables import column_key
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some
+from fuaudit.families import family_of
 from fuaudit.federated.ledger import Ledger
 from fuaudit.federated.run import Run, holds_run, open_run
 from fuaudit.files import PathLike
 from fuaudit.settings import Settings
+from fuaudit.unlearners.base import Unlearner
 from fuaudit.unlearners.suitability import Situation
 from fuaudit.usercode import names_code, same_code
 
@@ -29,12 +31,14 @@ def run_in(
     config: PathLike | None,
     device: str,
     force: bool,
-    scheme: str | None = None,
+    method: Unlearner | None = None,
 ) -> Run:
-    """The folder's run, or else the plan for one, by default with this `scheme`."""
+    """The folder's run, or else the plan for one, by default as `method` needs it."""
     if not holds_run(folder):
-        if not arguments.get("scheme") and "scheme" not in found.training.given():
-            arguments = {**arguments, "scheme": scheme}
+        if method and not arguments.get("scheme") and "scheme" not in found.training.given():
+            arguments = {**arguments, "scheme": method.scheme}
+        if method and family_of(method.family) and not (arguments.get("model") or found.model.name):
+            arguments = {**arguments, "model": method.family}
         return plan_run(folder, arguments, config, device, force)
     source = arguments.get("data")
     is_file = (
@@ -80,11 +84,11 @@ def seed_for(run: Run, arguments: TrainArguments) -> int:
 def request_in(
     run: Run, forget: str | Sequence[str] | None, seed: int, queried: Mask | None = None
 ) -> Request:
-    """Without `forget`: the last one on record, or in a new run the first client."""
+    """Without `forget`: the last one on record, or in a new run the usual one."""
     terms = [forget] if isinstance(forget, str) else [*(forget or [])]
     terms += [QUERY] * (queried is not None)
     if not terms and not holds_run(run.folder):
-        terms = [f"client:{_first_client(run)}"]
+        terms = [run.usual_request]
     if terms:
         return resolve_request(terms, run.data, run.split, seed, queried)
     if latest := Ledger(run.folder).latest():
@@ -92,15 +96,10 @@ def request_in(
     raise InputError(f"Say what to forget, with --forget {FORMS}.")
 
 
-def _first_client(run: Run) -> str:
-    first = min(run.federation.clients)
-    return run.split.names[first] or str(first) if run.split.names else str(first)
-
-
 def situation_of(run: Run, forget: Rows, gone: Rows | None = None) -> Situation:
     """`gone` are the rows of earlier requests that this one follows."""
     every = forget if gone is None else np.union1d(forget, gone)
-    kept, labels = run.federation.without(every).rows, run.engine.records.y.cpu().numpy()
+    kept, labels = run.federation.without(every).rows, run.learner.records.y.cpu().numpy()
     now, so_far = (scopes_of(rows, kept, run.split.client, labels) for rows in (forget, every))
     level = run.manifest.training.history
-    return Situation(run.engine, run.federation, now, level, run.manifest.is_purged, so_far)
+    return Situation(run.learner, run.federation, now, level, run.manifest.is_purged, so_far)

@@ -13,17 +13,20 @@ from fuaudit import progress
 from fuaudit.api.arguments import TrainArguments, in_memory, settings_for, with_arguments
 from fuaudit.api.sources import read_named
 from fuaudit.data.bundled import SAMPLES
-from fuaudit.data.dataset import Dataset
+from fuaudit.data.dataset import UNLABELLED, Dataset
 from fuaudit.data.encoding import fit_encoding
 from fuaudit.data.partitions import Role, split_data
 from fuaudit.defenses import Specs, parse_defenses, training_options
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some
+from fuaudit.families import family_of
+from fuaudit.families.base import Family
 from fuaudit.federated.privacy import Guarantee, guarantee
 from fuaudit.federated.resuming import Unfinished, was_written_by_training
 from fuaudit.federated.run import (
     BEFORE,
     PRIVATE,
+    SHARING,
     Manifest,
     Run,
     holds_run,
@@ -47,6 +50,8 @@ class TrainResult(Result):
     sha256: str
     data: str
     model: str
+    measure: str
+    """What the two accuracies measure."""
     clients: int
     rounds: int
     records: dict[str, int]
@@ -90,12 +95,17 @@ def plan_run(
     if "model" in held:
         raise InputError("A run must be able to rebuild its model. Name it as file.py:callable.")
     source = held.get("data", settings.data.source)
-    data = read_named(source, settings.data.label, "the data")
+    family, sample = family_of(settings.model.name), "data" not in held and SAMPLES.get(source)
+    goes_without = family and not family.needs_labels and not sample
+    data = read_named(
+        source, settings.data.label or (UNLABELLED if goes_without else None), "the data"
+    )
     is_table = isinstance(data.features, pd.DataFrame)
-    encoding = fit_encoding(data, settings.data.drop)
+    encoding = (family.fit_encoding if family else fit_encoding)(data, settings.data.drop)
 
-    training, sample = settings.training, "data" not in held and SAMPLES.get(source)
-    size = training.train_size or (sample.train_size if sample else len(data) // 2)
+    training = _as_heeded_by(family, settings.training, data) if family else settings.training
+    share = family.train_share if family else 0.5
+    size = training.train_size or (sample.train_size if sample else int(share * len(data)))
     split = split_data(data, training.partition, training.clients, size, training.seed)
     model = settings.model.name or ("text" if encoding.is_text else "mlp")
     if model.partition(":")[0] in MODELS and encoding.is_text != model.startswith("text"):
@@ -128,6 +138,20 @@ def plan_run(
     return Run(folder, manifest, data, split, resolve_device(device))
 
 
+def _as_heeded_by(
+    family: type[Family[Any]], training: TrainingOptions, data: Dataset
+) -> TrainingOptions:
+    only, given = family.partition(data), training.given()
+    unheeded = given.keys() - SHARING - {*family.training}
+    unheeded |= {"partition"} if only and given.get("partition", only) != only else set()
+    if unheeded:
+        options = some(f"--{name.replace('_', '-')}" for name in sorted(unheeded))
+        raise InputError(f"--model {family.family}: has no use for {options}. Leave that out.")
+    return training.under(
+        {"rounds": 1, "epochs": 1} | family.training | given | {"partition": only}
+    )
+
+
 def _with_optimizer(model: str, training: TrainingOptions) -> TrainingOptions:
     usual = MODELS.get(model.partition(":")[0], MODELS["resnet18"])
     optimizer = training.given().get("optimizer", "sgd" if training.momentum else usual.optimizer)
@@ -137,14 +161,14 @@ def _with_optimizer(model: str, training: TrainingOptions) -> TrainingOptions:
 
 
 def train_run(run: Run) -> TrainResult:
-    engine, unfinished = run.engine, Unfinished(run)
+    learner, unfinished = run.learner, Unfinished(run)
     federation, left = run.federation, 1 - max(0, unfinished.rounds) / run.federation.rounds
     run.start()
     if left < 1:
         progress.note(f"Going on from round {unfinished.rounds} of an interrupted training.")
     with progress.stage("Training the federation", len(federation.rows) * federation.epochs * left):
         started = time.perf_counter()
-        (before,) = engine.run([unfinished.program()])
+        (before,) = learner.run([unfinished.program()])
         seconds = time.perf_counter() - started
     if non_finite(before):
         raise InputError(
@@ -160,12 +184,13 @@ def train_run(run: Run) -> TrainResult:
         before=run.folder / BEFORE,
         sha256=run.manifest.before_sha256,
         data=run.data.name,
-        model=engine.architecture.name,
+        model=learner.name,
+        measure=learner.measure,
         clients=len(federation.clients),
         rounds=federation.rounds,
         records={role.name.lower(): len(run.split.rows(role)) for role in Role},
-        train_accuracy=engine.accuracy(before, federation.rows),
-        test_accuracy=engine.accuracy(before, run.split.rows(Role.HOLDOUT)),
+        train_accuracy=learner.usefulness(before, federation.rows),
+        test_accuracy=learner.usefulness(before, run.split.rows(Role.HOLDOUT)),
         seconds=seconds,
         privacy=guarantee(
             [federation], "the before model" + " and its history" * bool(federation.recipe.clip)
@@ -176,7 +201,8 @@ def train_run(run: Run) -> TrainResult:
 def _serialised(data: Dataset) -> bytes:
     """Data that came from memory, for later commands to read."""
     if isinstance(data.features, pd.DataFrame):
-        return pd.concat([data.features, data.labels], axis=1).to_parquet()
+        labels = [data.labels] * (data.labels.name != UNLABELLED)
+        return pd.concat([data.features, *labels], axis=1).to_parquet()
     buffer = io.BytesIO()
     np.savez(buffer, x=data.features, y=np.array(data.labels.tolist()))
     return buffer.getvalue()

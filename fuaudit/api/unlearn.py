@@ -53,6 +53,9 @@ class UnlearnResult(Result):
     attempts: list[AuditResult]
     """The client's own audits, with `verify`. The last is the verdict."""
     forgotten: int
+    columns: list[str]
+    """Those that went, where clients own columns and not records."""
+    measure: str
     holders: int
     """The clients that held them."""
     never_trained: int
@@ -113,19 +116,21 @@ def unlearn(
     path, sent = _destinations(out, upload, unlearner, start, folder, force)
 
     in_training: Any = training_options(asked)
-    run = run_in(folder, found, arguments | in_training, config, device, force, unlearner.scheme)
+    run = run_in(folder, found, arguments | in_training, config, device, force, unlearner)
     seed = seed_for(run, arguments)
     erasure = Erasure.of(run, start, forget or found.data.forget, unlearner, seed)
     wider: Any = {"scopes": {Scope.RECORDS}, "scopes_so_far": None} if is_batched else {}
     replace(erasure.situation, **wider).require(unlearner)
     if verify and (len(erasure.holders) > 1 or is_batched):
         raise InputError("--verify: is one client's work. Give a --forget within one client.")
+    if defenses or verify:
+        run.engine  # noqa: B018 (refuses any other family, before it trains)
     trained = train_run(run) if is_new else None
 
-    engine, federation, before, rows = run.engine, run.federation, erasure.before(), erasure.rows
+    learner, federation, before, rows = run.learner, run.federation, erasure.before(), erasure.rows
     retained = federation.without(erasure.whole.rows).rows
     deletion = Deletion(
-        engine, federation, rows, before, run.history, seed, start.gone, secret=new_secret()
+        learner, federation, rows, before, run.history, seed, start.gone, secret=new_secret()
     )
     audits = []
     if verify and isinstance(unlearner, Uploaded):
@@ -144,9 +149,12 @@ def unlearn(
     if not audits or audits[-1].verdict == Verdict.PASS:
         digest = save_after(run, path, outcome.after, origin)
 
+    columns = run.manifest.encoding.names_of(learner.inputs_owned_by(erasure.holders))
+
     def accuracies(state: State) -> Accuracies:
         parts = {"forget": rows, "retain": retained, "test": run.split.rows(Role.HOLDOUT)}
-        return Accuracies(**{name: engine.accuracy(state, own) for name, own in parts.items()})
+        found = {name: learner.usefulness(state, own) for name, own in parts.items()}
+        return Accuracies(**found | ({"forget": None} if columns else {}))
 
     stages = {"before": before, "upload": sent and outcome.tally.upload, "after": outcome.after}
     return UnlearnResult(
@@ -159,7 +167,9 @@ def unlearn(
         privacy=origin.privacy(run),
         attempts=audits,
         sha256=digest,
-        forgotten=len(rows),
+        forgotten=0 if columns else len(rows),
+        columns=columns,
+        measure=learner.measure,
         holders=len(erasure.holders),
         never_trained=erasure.request.never_trained,
         accuracy={name: accuracies(state) for name, state in stages.items() if state},

@@ -37,7 +37,7 @@ def verifi(
     is_new, found = not holds_run(folder), settings_for(folder, config, arguments)
     unlearner = create_unlearner(method, settings, found.methods)
     pick(MARKERS, marker, "marker")
-    run = run_in(folder, found, arguments, config, device, force, unlearner.scheme)
+    run = run_in(folder, found, arguments, config, device, force, unlearner)
     seed = seed_for(run, arguments)
     request = request_in(run, forget or found.data.forget, seed, unlearner.selects(run.data))
     situation = situation_of(run, request.rows)

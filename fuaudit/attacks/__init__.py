@@ -9,6 +9,7 @@ from fuaudit.attacks.evidence import Attack, Need, Probe
 from fuaudit.attacks.label_only import LABEL_ONLY
 from fuaudit.attacks.lira import LIRA_OFFLINE, LIRA_ONLINE, U_LIRA
 from fuaudit.attacks.model_updates import LOSS_DIFFERENCE, LOSS_RATIO
+from fuaudit.attacks.moved_rows import MOVED_ROWS
 from fuaudit.attacks.nasr import NASR_ACTIVE, NASR_PASSIVE
 from fuaudit.attacks.quantile import QUANTILE, QUANTILE_PAIR
 from fuaudit.attacks.retained import RETAINED_BY_OUTPUTS, RETAINED_BY_WEIGHTS
@@ -20,7 +21,14 @@ from fuaudit.errors import InputError, pick
 
 _ALL = [CALIBRATED_AFTER, LOSS, ENTROPY, SHOKRI, LIRA_OFFLINE, LIRA_ONLINE, U_LIRA, RMIA, QUANTILE]
 _ALL += [COMBINED_PAIR, CALIBRATED_PAIR, GRADIENT_ALIGNMENT, ROW_SPACE, LOSS_DIFFERENCE, LOSS_RATIO]
-_ALL += [LABEL_ONLY, QUANTILE_PAIR, *DIFFERENCE_ATTACKS, CALIBRATED_BEFORE, *BASELINES.values()]
+_ALL += [
+    LABEL_ONLY,
+    MOVED_ROWS,
+    QUANTILE_PAIR,
+    *DIFFERENCE_ATTACKS,
+    CALIBRATED_BEFORE,
+    *BASELINES.values(),
+]
 _ALL += [RETAINED_BY_WEIGHTS, RETAINED_BY_OUTPUTS, NASR_PASSIVE, NASR_ACTIVE]
 ATTACKS = {attack.name: attack for attack in _ALL}
 DEFAULT_ATTACKS = ["loss", "lira-offline", "rmia", "loss-ratio", "sorted-difference-tree"]
@@ -32,6 +40,9 @@ LACKING: dict[Need, str] = {
     "retained": "needs the retained records",
     "history": "needs a run's history of updates",
     "server": "needs the retained records",
+    "posteriors": "needs a classifier",
+    "gradients": "needs a neural network",
+    "own rows": "needs a recommender",
 }
 
 
@@ -76,7 +87,7 @@ def choose_attacks(
             *(f"--attacks: {name} {why}. Leave it out." for name, why in not_run.items())
         )
     residual = first(CALIBRATED_AFTER) or QUANTILE
-    deletion = first(COMBINED_PAIR, CALIBRATED_PAIR, QUANTILE_PAIR)
+    deletion = first(COMBINED_PAIR, MOVED_ROWS, CALIBRATED_PAIR, QUANTILE_PAIR)
     chosen = [
         residual,
         deletion,

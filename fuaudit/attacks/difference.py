@@ -40,6 +40,7 @@ def _concat(before: Floats, after: Floats) -> Floats:
     return np.hstack([before, after])
 
 
+sorted_before = _sorted(lambda before, _: before)
 CONSTRUCTIONS: dict[str, Construction] = {
     "direct-concat": _concat,
     "sorted-concat": _sorted(_concat),
@@ -82,7 +83,8 @@ BASELINES = {
         f"before-only-{classifier}",
         "baseline",
         f"The before model's sorted posterior, by {classifier}",
-        partial(_score, _sorted(lambda before, _: before), classifier),
+        partial(_score, sorted_before, classifier),
+        needs=("shadows", "posteriors"),
     )
     for classifier in CLASSIFIERS
 }
@@ -92,6 +94,7 @@ DIFFERENCE_ATTACKS = [
         "deletion",
         f"Chen et al.: {name.replace('-', ' ')} of the two posteriors, by {classifier}",
         partial(_score, construct, classifier),
+        needs=("shadows", "posteriors"),
         baseline=BASELINES[classifier],
     )
     for name, construct in CONSTRUCTIONS.items()

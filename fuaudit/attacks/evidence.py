@@ -11,8 +11,8 @@ from fuaudit.arrays import Floats, Mask, Rows
 from fuaudit.attacks.alignment import aligned
 from fuaudit.attacks.references import References, Usual
 from fuaudit.engine.engine import Engine
+from fuaudit.engine.learner import Learner, Offer
 from fuaudit.federated.history import History
-from fuaudit.models.scores import margins
 from fuaudit.models.state import State
 
 UNSEEN_EXAMPLES = 1500
@@ -20,18 +20,15 @@ UNSEEN_EXAMPLES = 1500
 
 @dataclass(frozen=True)
 class Outputs:
-    """One model's logits on every record of the audit."""
+    """One model's `Answers` on every record of the audit."""
 
+    margins: Floats
+    usefulness: Floats
     logits: Floats
-    labels: Rows
     twins: Sequence[Floats] = ()
     """Its margins on each record's twins."""
     served: Mapping[str, "Outputs"] = field(default_factory=dict)
     """What an attacker restores of all this, by the defense on outputs."""
-
-    @cached_property
-    def margins(self) -> Floats:
-        return margins(self.logits, self.labels)
 
     @cached_property
     def views(self) -> Floats:
@@ -42,16 +39,12 @@ class Outputs:
     def losses(self) -> Floats:
         return np.asarray(np.logaddexp(0, -self.margins))
 
-    @cached_property
-    def correct(self) -> Mask:
-        return np.asarray(self.logits.argmax(1) == self.labels)
-
 
 @dataclass(frozen=True)
 class Models:
     """A pair's weights, for as long as they are in memory. Rows here are the engine's."""
 
-    engine: Engine
+    learner: Learner
     before: State
     afters: Sequence[State]
     """Several share the work on one before model."""
@@ -60,8 +53,14 @@ class Models:
     """Records of the attacker's own, to estimate statistics from."""
     seed: int
 
+    @property
+    def engine(self) -> Engine:
+        return self.learner.network
+
     @cached_property
     def comparable_afters(self) -> list[State]:
+        if "gradients" not in self.learner.offers:
+            return [*self.afters]
         return [aligned(self.engine.module, self.before, after) for after in self.afters]
 
 
@@ -146,7 +145,7 @@ class Evidence:
 
 
 Question = Literal["residual", "deletion", "baseline", "retained", "training"]
-Need = Literal["shadows", "online", "online-unlearned", "retained", "history", "server"]
+Need = Literal["shadows", "online", "online-unlearned", "retained", "history", "server"] | Offer
 
 
 @dataclass(frozen=True)

@@ -32,18 +32,16 @@ def perturbation(
 
 def stability(models: Models, rows: Rows) -> list[Floats]:
     """The share of copies labelled rightly, by noise level (none first), before and after."""
-    engine, labels = models.engine, models.engine.labels(rows)
+    learner = models.learner
     shares = np.zeros((len(rows), 1 + len(NOISE_LEVELS), 1 + len(models.afters)))
     for at, level in enumerate((0, *NOISE_LEVELS)):
         count = COPIES if level else 1
         for copy in range(count):
             nudge = perturbation(
-                engine.records, rows, models.public, derive(models.seed, at, copy), level
+                learner.records, rows, models.public, derive(models.seed, at, copy), level
             )
             for side, state in enumerate((models.before, *models.afters)):
-                shares[:, at, side] += (
-                    engine.logits(state, rows, nudge).argmax(1) == labels
-                ) / count
+                shares[:, at, side] += learner.answers(state, rows, nudge).usefulness / count
     return [shares[..., [0, side]].reshape(len(rows), -1) for side in range(1, shares.shape[2])]
 
 
@@ -58,5 +56,6 @@ LABEL_ONLY = Attack(
     "deletion",
     "How well each model keeps the label under noise",
     lambda evidence: learnt_scores(evidence, _features),
+    needs=("shadows", "posteriors"),
     probes=(stability,),
 )

@@ -97,7 +97,7 @@ NASR_PASSIVE = Attack(
     "Nasr et al.: a server that studies the stored rounds",
     _passive,
     "white-box",
-    ("shadows", "history"),
+    ("shadows", "gradients", "history"),
     (over_rounds,),
 )
 NASR_ACTIVE = Attack(
@@ -106,5 +106,5 @@ NASR_ACTIVE = Attack(
     "Nasr et al.: a server that ascends the suspects' loss, in simulation",
     _active,
     "white-box",
-    ("server",),
+    ("gradients", "server"),
 )

@@ -38,6 +38,6 @@ RETAINED_BY_WEIGHTS = Attack(
     "Deleted against retained records, by their margins and the weight change",
     _scorer(with_weights=True),
     "white-box",
-    ("shadows", "retained"),
+    ("shadows", "retained", "gradients"),
     (weight_change,),
 )

@@ -43,4 +43,10 @@ def _score(evidence: Evidence) -> Floats:
     return scores
 
 
-SHOKRI = Attack("shokri", "residual", "Shokri et al.: a classifier of posteriors per class", _score)
+SHOKRI = Attack(
+    "shokri",
+    "residual",
+    "Shokri et al.: a classifier of posteriors per class",
+    _score,
+    needs=("shadows", "posteriors"),
+)

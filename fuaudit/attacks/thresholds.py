@@ -29,4 +29,6 @@ LOSS = Attack(
     lambda evidence: evidence.target.after.margins[evidence.suspects],
     needs=(),
 )
-ENTROPY = Attack("entropy", "residual", "A threshold on its modified entropy", _entropy, needs=())
+ENTROPY = Attack(
+    "entropy", "residual", "A threshold on its modified entropy", _entropy, needs=("posteriors",)
+)

@@ -29,7 +29,9 @@ def _attack(name: str, summary: str, kinds: tuple[str, ...], with_margins: bool 
     def score(evidence: Evidence) -> Floats:
         return learnt_scores(evidence, features, weights=likeness(evidence, by_weights=True))
 
-    return Attack(name, "deletion", summary, score, "white-box", probes=(weight_change,))
+    return Attack(
+        name, "deletion", summary, score, "white-box", ("shadows", "gradients"), (weight_change,)
+    )
 
 
 GRADIENT_ALIGNMENT = _attack(

@@ -10,29 +10,34 @@ from fuaudit.attacks.evidence import Outputs
 from fuaudit.attacks.label_only import perturbation
 from fuaudit.audit.case import Case
 from fuaudit.audit.sample import Sample
-from fuaudit.models.scores import margins
+from fuaudit.engine.learner import Answers
 from fuaudit.models.state import State
 from fuaudit.seeds import derive, generator
 
 
 def answers_of(state: State, case: Case, sample: Sample, seed: int) -> Outputs:
-    engine, own = case.engine, sample.particulars
+    learner, own = case.learner, sample.particulars
     shifts = [None] if own is None else [None, -own, own]
-    logits = [engine.logits(state, sample.rows, shift) for shift in shifts]
+    plain = [learner.answers(state, sample.rows, shift) for shift in shifts]
 
-    def queried(plain: Floats, shift: Tensor | None, copy: int | None) -> Floats:
+    def queried(usual: Answers, shift: Tensor | None, copy: int | None) -> Floats:
         if copy is None:
-            return plain
-        nudge = perturbation(engine.records, sample.rows, sample.public, derive(seed, copy))
-        return engine.logits(state, sample.rows, nudge if shift is None else nudge.add_(shift))
+            return usual.logits
+        nudge = perturbation(learner.records, sample.rows, sample.public, derive(seed, copy))
+        return learner.answers(
+            state, sample.rows, nudge if shift is None else nudge.add_(shift)
+        ).logits
 
-    def with_twins(views: list[Floats]) -> Outputs:
-        return Outputs(views[0], sample.labels, [margins(v, sample.labels) for v in views[1:]])
+    def with_twins(views: list[Answers]) -> Outputs:
+        return Outputs(*views[0], [twin.margins for twin in views[1:]])
 
     served = {}
     for defense in case.output_defenses:
         # Each model draws its own noise.
-        rng = generator(seed, "queries", logits[0][:8].tobytes().hex())
-        models = (partial(queried, *view) for view in zip(logits, shifts, strict=True))
-        served[str(defense)] = with_twins([defense.restored(model, rng) for model in models])
-    return replace(with_twins(logits), served=served)
+        rng = generator(seed, "queries", plain[0].logits[:8].tobytes().hex())
+        models = (partial(queried, *view) for view in zip(plain, shifts, strict=True))
+        restored = (defense.restored(model, rng) for model in models)
+        served[str(defense)] = with_twins(
+            [Answers.of_classifier(own, sample.labels) for own in restored]
+        )
+    return replace(with_twins(plain), served=served)

@@ -12,8 +12,9 @@ from fuaudit.audit.advice import conclude
 from fuaudit.audit.attacking import run_attacks
 from fuaudit.audit.baseline import check_regression
 from fuaudit.audit.case import Case
+from fuaudit.audit.columns import audit_columns
 from fuaudit.audit.controls import run_controls
-from fuaudit.audit.curves import curve_of
+from fuaudit.audit.curves import curves_of
 from fuaudit.audit.estimate import estimated_checks
 from fuaudit.audit.gate import accuracy_check, controlled, score_checks
 from fuaudit.audit.influence_check import check_influence
@@ -35,6 +36,8 @@ def audit(
     inputs: Mapping[str, Input],
     baseline: AuditResult | None = None,
 ) -> AuditResult:
+    if len(case.columns):
+        return audit_columns(case, options, limits, inputs, baseline)
     with fast_products():
         observer, blind = observe(case, options)
         usual = shadows_wanted(observer, options)
@@ -100,11 +103,7 @@ def judge_pair(
         found = findings.gather(observer, evidence, scores, options.exposed)
         if served is not scores:
             attacks = [findings.rate(own, served, sample, evidence) for own in lineup.attacks]
-        behind = {"residual": residual, "deletion": deletion}
-        curves = {
-            name: curve_of(*sample.split(own)) for name, own in behind.items() if own is not None
-        }
-        found["curves"] = {name: curve for name, curve in curves.items() if curve}
+        found["curves"] = curves_of(sample, residual, deletion)
     else:
         checks = estimated_checks(
             observer.as_served(evidence, prepared.shadows)
@@ -116,7 +115,10 @@ def judge_pair(
     checks["reconstructed"] = check_rebuilding(
         case, sample, options.threat, limits.reconstructed, options.seed
     )
-    checks["accuracy_drop"] = accuracy_check(sample, evidence, limits.accuracy_drop)
+    old, new = (own.usefulness[sample.test] for own in observer.audited)
+    checks["accuracy_drop"] = accuracy_check(
+        old, new, sample.groups[sample.test], limits.accuracy_drop
+    )
     if baseline:
         checks["regression"] = check_regression(checks, baseline.checks)
     verdict, summary, next_steps = conclude(checks, case.copies_retained)
@@ -125,6 +127,7 @@ def judge_pair(
         rows = case.row_in_file[sample.rows[part]]
         return RecordScores(rows, residual[part], None if deletion is None else deletion[part])
 
+    measure = case.learner.measure
     forget = sample.forget if case.forget_is_known else sample.forget[:0]
     parts = {"forget": forget, "retain": sample.retained, "test": sample.test}
     scored = {case.suspects_are: sample.forget, "holdout": sample.holdout}
@@ -142,6 +145,7 @@ def judge_pair(
             "before": _accuracies(evidence.target.before, parts),
             "after": _accuracies(evidence.target.after, parts),
         },
+        measure=measure,
         records={
             "forget": len(forget),
             "holdout": len(sample.holdout),
@@ -155,6 +159,7 @@ def judge_pair(
         defenses=[str(own) for own in case.defenses],
         assumptions=[
             *case.assumptions,
+            *[f"Accuracy here is the {measure}."] * (measure != "accuracy"),
             *_defense_notes(case, options.threat),
             "The intervals cover the choice of records, not of seeds.",
         ],
@@ -182,6 +187,7 @@ def _defense_notes(case: Case, threat: str) -> list[str]:
 
 def _accuracies(outputs: Outputs, parts: Mapping[str, Rows]) -> Accuracies:
     shares = {
-        name: outputs.correct[rows].mean() if len(rows) else None for name, rows in parts.items()
+        name: outputs.usefulness[rows].mean(dtype=float) if len(rows) else None
+        for name, rows in parts.items()
     }
     return Accuracies(**shares)

@@ -59,7 +59,7 @@ def balanced(case: Case, seed: int) -> tuple[Case, Estimate, bool]:
     if len(alike) < FEWEST_FORGOTTEN:
         return case, Estimate.undefined(), False
     rows = rng.permutation(np.unique(np.concatenate([case.forget, holdout, shadow])))
-    summary = summarise(case.engine.records, rows, seed)
+    summary = summarise(case.learner.records, rows, seed)
     features = np.hstack([summary, np.abs(summary[:, :8]), np.abs(summary).mean(1, keepdims=True)])
     chance, fold = np.zeros(len(case.labels)), _folds(case.groups[rows])
     is_forgotten, is_alike = np.isin(rows, forget), np.isin(rows, alike)

@@ -10,6 +10,7 @@ from fuaudit.arrays import Rows
 from fuaudit.defenses.base import Defense
 from fuaudit.defenses.outputs import OutputDefense
 from fuaudit.engine.engine import Engine
+from fuaudit.engine.learner import Learner
 from fuaudit.federated.fedavg import Federation
 from fuaudit.federated.history import History
 from fuaudit.models.state import State
@@ -21,9 +22,9 @@ ASSUMED_DELETION = 200
 
 @dataclass(frozen=True)
 class Case:
-    """Rows are those of the engine's records."""
+    """Rows are those of the learner's records."""
 
-    engine: Engine
+    learner: Learner
     before: State
     after: State
     forget: Rows
@@ -57,6 +58,15 @@ class Case:
     assumptions: list[str] = field(default_factory=list)
 
     @property
+    def engine(self) -> Engine:
+        return self.learner.network
+
+    @cached_property
+    def columns(self) -> Rows:
+        """The inputs that are deleted, where the departing clients own columns and not records."""
+        return self.learner.inputs_owned_by(np.unique(self.holder[self.forget]))
+
+    @property
     def forget_is_known(self) -> bool:
         return self.suspects_are == "forget"
 
@@ -69,11 +79,11 @@ class Case:
         """Records are independent only across groups: a person's, or copies of one record."""
         if self.people is not None:
             return self.people
-        return np.unique(self.engine.records.fingerprints, return_inverse=True)[1]
+        return np.unique(self.learner.records.fingerprints, return_inverse=True)[1]
 
     @cached_property
     def copies_retained(self) -> int:
-        prints = self.engine.records.fingerprints
+        prints = self.learner.records.fingerprints
         copies = np.isin(prints[self.forget], prints[self.known_retained])
         return int(copies.sum()) * self.forget_is_known
 
@@ -91,7 +101,7 @@ class Case:
 
     @cached_property
     def labels(self) -> Rows:
-        return self.engine.records.y.cpu().numpy()
+        return self.learner.records.y.cpu().numpy()
 
     @cached_property
     def strata(self) -> Rows:

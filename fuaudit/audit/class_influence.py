@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from fuaudit.arrays import Floats, Rows
 from fuaudit.audit.intervals import TAIL, Estimate
-from fuaudit.engine.engine import Engine
+from fuaudit.engine.learner import Learner
 from fuaudit.models.state import State
 
 # Heavy, like a brief relearning: given time, a new layer finds the class in any model.
@@ -30,16 +30,16 @@ class ClassView:
 
 
 def view_class(
-    engine: Engine, state: State, forget: Rows, fit: Rows, others: Rows
+    learner: Learner, state: State, forget: Rows, fit: Rows, others: Rows
 ) -> list[ClassView]:
     """One view per class of `forget`: pooled, a class that is still held would be averaged away."""
-    labels, test = engine.labels(forget), np.concatenate([forget, others])
-    x, held = (engine.features(state, rows).astype(np.float64) for rows in (fit, test))
+    labels, test = learner.labels(forget), np.concatenate([forget, others])
+    x, held = (learner.features(state, rows).astype(np.float64) for rows in (fit, test))
     mean, scale = x.mean(0), x.std(0) + 1e-9
     x, held = (x - mean) / scale, (held - mean) / scale
-    truth = engine.labels(fit)[:, None] == np.unique(labels)
+    truth = learner.labels(fit)[:, None] == np.unique(labels)
     layer = np.linalg.solve(x.T @ x + RIDGE * len(x) * np.eye(x.shape[1]), x.T @ truth)
-    own_margins, views = engine.margins(state, forget), []
+    own_margins, views = learner.margins(state, forget), []
     for label, scores in zip(np.unique(labels), (held @ layer).T, strict=True):
         inside, outside = scores[: len(forget)][labels == label], scores[len(forget) :]
         spread = np.sqrt((inside.var() + outside.var()) / 2 + 1e-12)

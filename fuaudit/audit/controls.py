@@ -140,19 +140,19 @@ def _shadows_resemble_before(sample: Sample, evidence: Evidence) -> Control:
     if not evidence.shadows:
         detail = "No shadows were trained, and the attacks left are too weak to vouch for a model."
         return _control(False, detail, "Leave out --shadows 0.")
-    own = np.array([part.mean() for part in sample.split(evidence.target.before.correct)])
-    theirs = np.array(
-        [
-            [s.before.correct[rows].mean() for rows in (s.deleted, sample.holdout)]
-            for s in evidence.shadows
-        ]
-    )
+    parts = sample.split(evidence.target.before.usefulness)
+    others = [
+        [s.before.usefulness[rows] for rows in (s.deleted, sample.holdout)]
+        for s in evidence.shadows
+    ]
+    own, theirs = np.array([*map(np.mean, parts)]), np.array([[*map(np.mean, s)] for s in others])
+    variances = [np.var(np.concatenate(side)) for side in zip(*others, strict=True)]
     mean, sizes = theirs.mean(0), np.array([len(sample.forget), len(sample.holdout)])
-    noise = np.sqrt(2 * np.maximum(mean * (1 - mean), own * (1 - own)) / sizes + theirs.var(0))
+    noise = np.sqrt(2 * np.maximum(variances, [*map(np.var, parts)]) / sizes + theirs.var(0))
     return _control(
         bool(np.all(np.abs(own - mean) <= ACCURACY_TOLERANCE + 2 * noise)),
-        f"Shadows are {mean[0]:.0%} accurate on seen records and {mean[1]:.0%} on unseen ones; "
-        f"the before model is {own[0]:.0%} and {own[1]:.0%}.",
+        f"Shadows reach {mean[0]:.0%} on seen records and {mean[1]:.0%} on unseen ones; "
+        f"the before model {own[0]:.0%} and {own[1]:.0%}.",
         "They are too unlike it to attack it: give the true training recipe, or more shadow data "
         "(in a run, a lower --train-size).",
     )

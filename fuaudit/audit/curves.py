@@ -5,6 +5,7 @@ from sklearn.metrics import roc_curve
 
 from fuaudit.arrays import Floats
 from fuaudit.audit.result import Curve
+from fuaudit.audit.sample import Sample
 
 POINTS, BINS = 40, 30
 
@@ -34,3 +35,9 @@ def curve_of(forget: Floats, holdout: Floats) -> Curve | None:
 
 def _short(values: Floats) -> list[float]:
     return [float(f"{value:.5g}") for value in values]
+
+
+def curves_of(sample: Sample, residual: Floats, deletion: Floats | None) -> dict[str, Curve]:
+    behind = {"residual": residual, "deletion": deletion}
+    curves = {name: curve_of(*sample.split(own)) for name, own in behind.items() if own is not None}
+    return {name: curve for name, curve in curves.items() if curve}

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from fuaudit.arrays import Floats
-from fuaudit.attacks.evidence import Evidence
+from fuaudit.arrays import Floats, Rows
 from fuaudit.audit.checks import CHECKS, judge, overruled, skipped
 from fuaudit.audit.intervals import Estimate, auc, for_groups, paired_drop, tpr
 from fuaudit.audit.result import AttackResult, Check, Control, Verdict
@@ -48,15 +47,11 @@ def score_checks(
     }
 
 
-def accuracy_check(sample: Sample, evidence: Evidence, limit: float) -> Check:
-    before, after = (
-        own.correct[sample.test] for own in (evidence.target.before, evidence.target.after)
-    )
-    drop = for_groups(
-        paired_drop(before, after), [before * 1.0 - after], [sample.groups[sample.test]], (-1, 1)
-    )
+def accuracy_check(before: Floats, after: Floats, groups: Rows, limit: float) -> Check:
+    """From each model's usefulness on the same unseen records."""
+    drop = for_groups(paired_drop(before, after), [before - after], [groups], (-1, 1))
     undefined = "There are no unseen records of the classes that the model keeps. Give some."
-    return judge("accuracy_drop", drop, limit, len(sample.test), undefined)
+    return judge("accuracy_drop", drop, limit, len(groups), undefined)
 
 
 def controlled(

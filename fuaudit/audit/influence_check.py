@@ -106,7 +106,7 @@ def _of_records(
     wary = len(observer.case.stand_ins) > 0 and target.distance < SMALL_EDIT
     spread = influence.spread_p_value(generator(evidence.seed, "spread"), wary)
     rebound = 1.0
-    if evidence.shadows:
+    if evidence.shadows and "gradients" in observer.case.learner.offers:
         rebound = influence.rebound_p_value(observer.healed.views[:, rows], wary)
     doubtful = DOUBTFUL_TOGETHER if wary else DOUBTFUL
     if min(spread, rebound) > doubtful and max(spread, rebound) > DOUBTFUL_TOGETHER:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import bdtr, betainc, stdtrit
 
-from fuaudit.arrays import Floats, Mask, Rows
+from fuaudit.arrays import Floats, Rows
 
 Z = 1.959964
 TAIL = 0.025
@@ -125,14 +125,15 @@ def tpr(positives: Floats, negatives: Floats, fpr: float, rng: np.random.Generat
     return Estimate(value, min(low, value), max(high, value))
 
 
-def paired_drop(before: Mask, after: Mask) -> Estimate:
-    """The fall in accuracy on the same records, with Agresti and Min's interval."""
+def paired_drop(before: Floats, after: Floats) -> Estimate:
+    """The fall in a mean on the same records. For 0s and 1s it is Agresti and Min's interval."""
     if not len(before):
         return Estimate.undefined()
-    lost, gained = int(np.sum(before & ~after)), int(np.sum(~before & after))
+    falls = np.subtract(before, after, dtype=float)
+    fall = float(falls.sum())
     total = len(before) + 2
-    margin = Z * math.sqrt(lost + gained + 1 - (lost - gained) ** 2 / total) / total
-    centre, value = (lost - gained) / total, (lost - gained) / len(before)
+    margin = Z * math.sqrt(falls @ falls + 1 - fall**2 / total) / total
+    centre, value = fall / total, fall / len(before)
     return Estimate(value, min(value, centre - margin), max(value, centre + margin))
 
 

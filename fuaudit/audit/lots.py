@@ -23,6 +23,7 @@ from fuaudit.audit.shadows import (
     run_jobs,
 )
 from fuaudit.engine.cache import Arrays
+from fuaudit.engine.learner import Answers
 from fuaudit.engine.precision import fast_products, reduced_on_gpu
 from fuaudit.errors import InputError
 
@@ -76,19 +77,18 @@ def plan_lots(observer: Observer, models: int) -> Iterator[Lot]:
 
 def score_lots(observer: Observer, lots: Sequence[Lot]) -> list[Arrays]:
     """Their jobs train together. Jobs start afresh each time, so a failed try leaves no trace."""
-    engine, apart = observer.case.engine, False
+    learner, apart = observer.case.learner, False
     while True:
         try:
             with fast_products():
                 trained = _trained(observer, [job for lot in lots for job in lot.jobs], apart)
                 return [_scored(observer, lot, islice(trained, len(lot.jobs))) for lot in lots]
         except torch.OutOfMemoryError as error:
-            if engine.strategy.height == 1:
+            if not learner.shrink():
                 raise InputError(
                     "One shadow model does not fit in the GPU's free memory. Free some, or use "
                     "--device cpu."
                 ) from error
-            engine.strategy = engine.strategy.halved()
         except Exception:
             # One rival's failure must take no other with it.
             if apart or not observer.case.rivals:
@@ -97,7 +97,7 @@ def score_lots(observer: Observer, lots: Sequence[Lot]) -> list[Arrays]:
 
 
 def _trained(observer: Observer, jobs: Sequence[ShadowJob], apart: bool) -> Iterator[Trained]:
-    results = run_jobs(observer.case.engine, jobs, apart)
+    results = run_jobs(observer.case.learner, jobs, apart)
     for _ in jobs:
         with reduced_on_gpu():
             trained = next(results)
@@ -112,11 +112,11 @@ def _scored(observer: Observer, lot: Lot, results: Iterable[Trained]) -> Arrays:
         views = observer.view_class(trained.before)
         margins = {f"margins/{at}": view.margins for at, view in enumerate(views)}
         return margins | {"relearnt": np.array([view.relearnt for view in views])}
-    rows, engine = observer.online_suspects, observer.case.engine
+    rows, learner = observer.online_suspects, observer.case.learner
     return {
         "trained": np.isin(rows, lot.jobs[0].decoys),
-        "before": engine.margins(trained.before, rows),
-        "after": np.array([engine.margins(state, rows) for state in trained.afters]),
+        "before": learner.margins(trained.before, rows),
+        "after": np.array([learner.margins(state, rows) for state in trained.afters]),
     }
 
 
@@ -167,7 +167,7 @@ def _flat(model: str, outputs: Outputs) -> dict[str, Any]:
     return {
         f"{part}/{model}/{name}": getattr(own, part)
         for name, own in {"": outputs, **outputs.served}.items()
-        for part in ("logits", "twins")
+        for part in (*Answers._fields, "twins")
     }
 
 
@@ -204,7 +204,11 @@ def shadows_of(
 def _pairs(observer: Observer, found: Arrays, names: Sequence[str], first: int) -> Iterator[Pair]:
     def outputs(model: str) -> Outputs:
         plain, *served = (
-            Outputs(found[f"logits/{own}"], observer.sample.labels, [*found[f"twins/{own}"]])
+            Outputs(
+                **{part: found[f"{part}/{own}"] for part in Answers._fields},
+                served={},
+                twins=[*found[f"twins/{own}"]],
+            )
             for own in (f"{model}/{name}" for name in names)
         )
         return replace(plain, served=dict(zip(names[1:], served, strict=True)))

@@ -68,7 +68,7 @@ class Observer:
     def audited(self) -> tuple[Outputs, Outputs]:
         before, after = self.outputs(self.case.before), self.outputs(self.case.after)
         for name, own in (("before", before), ("after", after)):
-            if not np.isfinite(own.logits).all():
+            if not np.isfinite(own.margins).all():
                 raise InputError(
                     f"The {name} model's outputs overflow or are NaN. Check that checkpoint, and "
                     "the scale of the data."
@@ -130,16 +130,16 @@ class Observer:
         recipe = replace(retained.recipe, lr=retained.recipe.lr / 3)
         job = replace(retained, recipe=recipe, seed=derive(self.seed, "heal"))
         with progress.stage("Seeing whether the records come back", len(job.rows) * job.epochs):
-            return self.outputs(self.case.engine.run([fedavg(job, self.case.after)])[0])
+            return self.outputs(self.case.learner.run([fedavg(job, self.case.after)])[0])
 
     def view_class(self, state: State) -> list[ClassView]:
         case, rng = self.case, generator(self.seed, "class")
         forget = case.forget[np.isin(case.labels[case.forget], case.deleted_classes)]
         others = self.sample.rows[self.sample.test]
-        return view_class(case.engine, state, forget, rng.permutation(case.shadow)[:5000], others)
+        return view_class(case.learner, state, forget, rng.permutation(case.shadow)[:5000], others)
 
     def models(self, before: State, afters: Sequence[State], history: History | None) -> Models:
-        return Models(self.case.engine, before, afters, history, self.sample.public, self.seed)
+        return Models(self.case.learner, before, afters, history, self.sample.public, self.seed)
 
     def measured(self, models: Models, parts: Sequence[Rows]) -> list[dict[Probe, Floats]]:
         """For each after model. Probes can be costly, so they skip what no attack reads."""
@@ -160,7 +160,7 @@ class Observer:
 
     def _send(self, model: State, number: int) -> list[State]:
         federation = replace(self.case.federation, seed=derive(self.seed, "active"))
-        return self.case.engine.train(
+        return self.case.learner.train(
             [federation.task(model, number, c) for c in federation.clients]
         )
 

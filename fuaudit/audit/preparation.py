@@ -60,6 +60,8 @@ def prepare(case: Case, options: AuditOptions) -> Prepared:
 
 def observe(case: Case, options: AuditOptions) -> tuple[Observer, Estimate]:
     """Also gives how well a blind classifier does."""
+    if len(case.columns):
+        raise InputError("A deletion of columns is audited by `fuaudit attack` alone.")
     blind, notes = Estimate.undefined(), []
     if case.forget_is_known:
         case, blind, is_corrected = balanced(case, options.seed)
@@ -73,6 +75,10 @@ def observe(case: Case, options: AuditOptions) -> tuple[Observer, Estimate]:
     if lineup.needs & {"online", "server"}:
         notes.append(
             "Some attacks trained models on the forgotten records. They were never stored."
+        )
+    if options.threat == "white-box" and not lineup.probes and options.shadows != 0:
+        notes.append(
+            f"No attack here reads the weights of a {case.learner.family} model, only its scores."
         )
     case = replace(case, assumptions=[*case.assumptions, *notes])
     observer = Observer(case, sample, lineup, options.seed)
@@ -105,7 +111,7 @@ def lineup_for(case: Case, sample: Sample, options: AuditOptions) -> Lineup:
         "history": case.history is not None,
         "server": not len(case.stand_ins) and case.forget_is_known,
     }
-    held = [need for need in have if have[need]]
+    held = [*(need for need in have if have[need]), *case.learner.offers]
     # Labels are served whatever else is withheld.
     by_labels = bool(case.output_defenses) and have["shadows"] and options.threat != "after-only"
     return choose_attacks(options.attacks, options.threat, held, by_labels)

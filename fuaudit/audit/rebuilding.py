@@ -16,6 +16,8 @@ def check_rebuilding(case: Case, sample: Sample, threat: str, limit: int, seed: 
         return skipped(limit, "Rebuilding records needs both models' weights.")
     if not case.forget_is_known:
         return skipped(limit, "Rebuilt records cannot be counted without --forget.")
+    if "gradients" not in case.learner.offers:
+        return skipped(limit, "Reconstruction needs a neural network, which rules out no leak.")
     architecture, x = case.engine.architecture, case.engine.records.x
     target, known = (
         Target(architecture, case.before, x[sample.public]),

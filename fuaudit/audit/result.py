@@ -142,6 +142,8 @@ class AuditResult(Result):
     departed_client: Inference | None = None
     exposed: list[Exposure] = Field(default_factory=list)
     accuracy: dict[str, Accuracies]
+    measure: str = "accuracy"
+    """What `accuracy` and `accuracy_drop` measure."""
     records: dict[str, int]
     shadow_models: ShadowModels
     inputs: dict[str, Input]

@@ -89,10 +89,10 @@ def draw_sample(case: Case, seed: int) -> Sample:
     rows = rng.permutation(np.unique(np.concatenate(parts)))
     position = np.full(len(case.labels), -1)
     position[rows] = np.arange(len(rows))
-    inputs = summarise(case.engine.records, rows, seed)
+    inputs = summarise(case.learner.records, rows, seed)
     # What is fitted on a scored record would treat it unlike the others, so those come last.
     spare = np.setdiff1d(np.concatenate([case.shadow, case.stand_ins, known]), rows)
     public = np.concatenate([rng.permutation(spare), parts[2]])[:PUBLIC]
-    own = particulars(case.engine, rows, public, seed)
+    own = particulars(case.learner, rows, public, seed)
     positions = [position[part] for part in parts]
     return Sample(rows, case.labels[rows], case.groups[rows], inputs, public, own, *positions)

@@ -9,12 +9,12 @@ import numpy as np
 from fuaudit.arrays import Rows
 from fuaudit.audit.case import ASSUMED_DELETION, Case
 from fuaudit.data.partitions import by_group
-from fuaudit.engine.engine import Engine
+from fuaudit.engine.learner import Learner
 from fuaudit.engine.task import Program
 from fuaudit.errors import InputError, cause_of
 from fuaudit.federated.fedavg import Federation
 from fuaudit.federated.history import History, Level, MemoryHistory
-from fuaudit.models.state import State, non_finite, size_in_bytes
+from fuaudit.models.state import State, non_finite
 from fuaudit.seeds import derive, generator
 from fuaudit.unlearners.base import Unlearner
 from fuaudit.unlearners.deletion import Deletion
@@ -125,33 +125,32 @@ def _in_place_of(case: Case, homes: Rows, decoys: Rows, seed: int) -> Federation
     return replace(case.federation, clients=dict(sorted(clients.items())), seed=seed)
 
 
-def jobs_at_once(engine: Engine, jobs: Sequence[ShadowJob]) -> int:
-    clients, strategy = len(jobs[0].federation.clients), engine.strategy
+def jobs_at_once(learner: Learner, jobs: Sequence[ShadowJob]) -> int:
+    clients = len(jobs[0].federation.clients)
     rounds = jobs[0].federation.rounds if any(job.history_level == "updates" for job in jobs) else 0
     afters = max(len(job.unlearners) for job in jobs)
-    memory = size_in_bytes(engine.module.state_dict()) * ((clients + 1) * (rounds + 3) + afters)
-    return max(1, min(strategy.wave_bytes // memory, math.ceil(strategy.height / clients)))
+    return learner.at_once(clients, (clients + 1) * (rounds + 3) + afters)
 
 
-def run_jobs(engine: Engine, jobs: Sequence[ShadowJob], apart: bool = False) -> Iterator[Trained]:
+def run_jobs(learner: Learner, jobs: Sequence[ShadowJob], apart: bool = False) -> Iterator[Trained]:
     """A few at a time, so that memory does not grow with the jobs. Nothing reaches the disk.
 
     With `apart`, each method runs by itself, and its failure is noted and not raised."""
-    width = jobs_at_once(engine, jobs)
+    width = jobs_at_once(learner, jobs)
     for first in range(0, len(jobs), width):
-        yield from engine.run([_program(engine, job, apart) for job in jobs[first:][:width]])
+        yield from learner.run([_program(learner, job, apart) for job in jobs[first:][:width]])
 
 
-def _program(engine: Engine, job: ShadowJob, apart: bool) -> Program[Trained]:
+def _program(learner: Learner, job: ShadowJob, apart: bool) -> Program[Trained]:
     federation, history, afters, failures = job.federation, MemoryHistory(job.history_level), [], {}
-    before = _sound((yield from federation.trained(engine, history)))
+    before = _sound((yield from federation.trained(learner, history)))
     for number, method in enumerate(job.unlearners):
-        deletion = Deletion(engine, federation, job.decoys, before, history, federation.seed)
+        deletion = Deletion(learner, federation, job.decoys, before, history, federation.seed)
         if not apart:
             afters.append(_sound((yield from method.program(deletion))))
             continue
         try:
-            afters.append(_sound(*engine.run([method.program(deletion)])))
+            afters.append(_sound(*learner.run([method.program(deletion)])))
         except Exception as error:
             afters.append(before)
             failures[number] = cause_of(error)

@@ -25,11 +25,11 @@ FEWEST_TO_HALVE = 4
 
 
 def looks(observer: Observer, usual: int) -> list[int]:
-    engine, case = observer.case.engine, observer.case
+    learner, case = observer.case.learner, observer.case
     if not case.forget_is_known or len(case.deleted_classes) or "online" in observer.lineup.needs:
         return [usual]
     work = sum(lot.work for lot in plan_lots(observer, usual))
-    is_costly = engine.strategy.height == 1 or work * size_in_bytes(case.before) > COSTLY
+    is_costly = learner.at_once(1, 1) == 1 or work * size_in_bytes(case.before) > COSTLY
     return [usual // 2] * is_costly + [usual, 2 * usual]
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fuaudit.arrays import Rows
-from fuaudit.engine.engine import Engine
+from fuaudit.engine.learner import Learner
 from fuaudit.seeds import derive
 
 COMPONENTS = 256
@@ -16,18 +16,18 @@ DAMPING = 0.3
 MOST_VALUES = 1 << 27
 
 
-def particulars(engine: Engine, rows: Rows, public: Rows, seed: int) -> Tensor | None:
+def particulars(learner: Learner, rows: Rows, public: Rows, seed: int) -> Tensor | None:
     """What the principal components of the `public` records leave unexplained of `rows`.
 
     None for words, which cannot be nudged, and for inputs too large to hold twice.
     """
-    records = engine.records
+    records = learner.records
     if not records.x.is_floating_point() or len(rows) * records.x[0].numel() > MOST_VALUES:
         return None
     known = records.x[public].flatten(1)
     mean = known.mean(0)
     known = known - mean
-    with engine.seeded(derive(seed, "twins")):
+    with learner.seeded(derive(seed, "twins")):
         _, sizes, axes = torch.svd_lowrank(known, min(COMPONENTS, *known.shape))
     common = sizes.square() / (sizes.square() + DAMPING * known.square().sum(0).mean() + 1e-20)
     own = records.x[rows].flatten(1) - mean

@@ -81,7 +81,7 @@ class Waves:
         self, lots: dict[str, Lot], workers: Workers | ThisProcess, cache: Cache | None = None
     ) -> None:
         jobs = [job for lot in lots.values() for job in lot.jobs]
-        fewest = len(jobs) / jobs_at_once(self.observer.case.engine, jobs)
+        fewest = len(jobs) / jobs_at_once(self.observer.case.learner, jobs)
         count = min(len(lots), workers.count * math.ceil(fewest / workers.count))
         # Dealt in turn, so that the waves are about as long.
         waves = [[*lots][first::count] for first in range(count)]
@@ -101,10 +101,10 @@ class Waves:
     def _setting(self) -> str:
         """All that a lot's scores depend on, besides the lot."""
         observer, case, sample = self.observer, self.observer.case, self.observer.sample
-        source = case.engine.records.source
+        source = case.learner.records.source
         return key_of(
-            case.engine.fingerprint,
-            observer.audited[0].logits,
+            case.learner.fingerprint,
+            observer.audited[0].margins,
             source.sha256 if source and isinstance(source.features, pd.DataFrame) else "",
             [sample.rows, sample.public, sample.panel, sample.kept, sample.test, sample.holdout],
             [case.forget, case.shadow, case.deleted_classes, observer.seed],
@@ -117,13 +117,13 @@ class Waves:
         # Workers need neither of the audited models.
         bare = replace(case, before={}, after={}, history=None)
         work = partial(score_lots, replace(self.observer, case=bare))
-        on_gpu = case.engine.device.type == "cuda"
+        on_gpu = case.learner.device.type == "cuda"
         if isinstance(asked, str):
             return RayWorkers(work, asked, on_gpu)
         if asked is None:
             cores = usable_cores()
             # One thread each beats many on one model, unless that leaves most cores idle.
-            are_enough = 2 * len(lots) >= cores or case.engine.strategy.height > 1
+            are_enough = 2 * len(lots) >= cores or case.learner.at_once(1, 1) > 1
             is_worth = are_enough and sum(lot.work for lot in lots) > LITTLE_WORK
             is_safe = can_fork() and not holds_code([*lots])
             asked = min(cores, len(lots)) if is_worth and is_safe else 1

@@ -13,8 +13,10 @@ from fuaudit.api.inspect import InspectResult
 from fuaudit.api.train import TrainResult
 from fuaudit.api.unlearn import UnlearnResult
 from fuaudit.errors import some
+from fuaudit.families import FAMILIES
 from fuaudit.report.terminal import render_audit
 from fuaudit.report.text import plain_table, printable
+from fuaudit.studies.result import OneByOneResult
 
 MOST_TENSORS = 24
 
@@ -22,7 +24,7 @@ MOST_TENSORS = 24
 def render_training(result: TrainResult) -> str:
     return printable(
         f"Trained {result.model} on {result.records['train']:,} records of {result.data}, with "
-        f"{result.clients} clients and {result.rounds} rounds. Test accuracy: "
+        f"{result.clients} clients and {result.rounds} rounds. Test {result.measure}: "
         f"{result.test_accuracy:.1%}. Wrote {result.before}."
         + (f" {result.privacy.statement}" if result.privacy else "")
     )
@@ -30,9 +32,12 @@ def render_training(result: TrainResult) -> str:
 
 def render_unlearning(result: UnlearnResult) -> Group:
     lines: list[RenderableType] = [render_training(result.trained)] if result.trained else []
+    gone = (
+        f"the columns {some(result.columns)}" if result.columns else f"{result.forgotten:,} records"
+    )
     lines.append(
         printable(
-            f"Removed {' and '.join(result.request)} ({result.forgotten:,} records) with "
+            f"Removed {' and '.join(result.request)} ({gone}) with "
             f"{' and '.join([result.method, *result.defenses])} in {result.seconds:.1f} s. "
             + (
                 f"Wrote {result.after}."
@@ -44,9 +49,9 @@ def render_unlearning(result: UnlearnResult) -> Group:
     lines += [result.privacy.statement] if result.privacy else []
     if result.never_trained:
         lines.append(f"{result.never_trained:,} more listed rows were never trained on.")
-    table = plain_table("Accuracy", "Forgotten", "Retained", "Unseen")
+    table = plain_table(result.measure.capitalize(), "Forgotten", "Retained", "Unseen")
     for name, accuracies in result.accuracy.items():
-        table.add_row(name, *(f"{value:.1%}" for _, value in accuracies))
+        table.add_row(name, *("-" if value is None else f"{value:.1%}" for _, value in accuracies))
     if not result.attempts:
         return Group(*lines, "", table, "")
     verdicts = some(own.verdict for own in result.attempts)
@@ -72,7 +77,7 @@ def next_steps(result: UnlearnResult, folder: Path) -> list[str]:
     lines = [
         "A server has more data. For its audit:"
         if result.attempts
-        else "Accuracy does not show whether it worked. To find out:"
+        else f"The {result.measure} does not show whether it worked. To find out:"
     ]
     lines += [
         command("attack", result.before, own, *beside)
@@ -88,6 +93,20 @@ def next_steps(result: UnlearnResult, folder: Path) -> list[str]:
         lines.append("The run's history still encodes the forgotten records. To delete it:")
         lines.append(command("purge", *place))
     return lines
+
+
+def render_one_by_one(result: OneByOneResult) -> Group:
+    table = plain_table("Attack", "Both models", "Before alone", "DegCount", "DegRate")
+    for own in sorted(result.attacks, key=lambda own: -(own.pair_auc.value or 0)):
+        areas = (
+            f"{a.value:.2f} ({a.low:.2f} to {a.high:.2f})" for a in (own.pair_auc, own.single_auc)
+        )
+        table.add_row(own.name, *areas, f"{own.deg_count:.2f}", f"{own.deg_rate:z.2f}")
+    basis = (
+        f"AUCs for {result.model} on {result.train_size:,} records of {result.data}, over "
+        f"{result.pairs:,} deletions of one record. 0.5 is a guess."
+    )
+    return Group(printable(basis), "", table)
 
 
 def _setting(value: object) -> str:
@@ -106,6 +125,7 @@ def _details(entry: Entry) -> str:
         return (
             f". Run by: {entry.actor}. Needs: {', '.join(entry.needs)}"
             + f", and --scheme {entry.scheme}" * bool(entry.scheme)
+            + f", and --model {entry.family}" * (entry.family in FAMILIES)
             + f". Removes: {', '.join(entry.scopes)}. Settings: {settings or 'none'}"
         )
     if isinstance(entry, DefenseEntry):

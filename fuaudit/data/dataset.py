@@ -13,6 +13,8 @@ from fuaudit.data.tables import column_key, find_column
 from fuaudit.errors import InputError, some
 
 USUAL_LABELS = {"label", "labels", "y", "target", "class"}
+UNLABELLED = "-"
+"""As the label's name, for a table that has none."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Dataset:
 
 
 def from_table(name: str, table: pd.DataFrame, label: str | None) -> Dataset:
+    if label == UNLABELLED:
+        return Dataset(name, table, pd.Series(0.0, table.index, name=UNLABELLED))
     if label is None:
         usual = [column for column in table.columns if column_key(column) in USUAL_LABELS]
         if len(usual) != 1:

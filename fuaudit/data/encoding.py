@@ -10,13 +10,14 @@ from pydantic import BaseModel
 
 from fuaudit.arrays import Array, Rows
 from fuaudit.data.cells import MISSING, canonical, spelling
-from fuaudit.data.dataset import Dataset
+from fuaudit.data.dataset import UNLABELLED, Dataset
 from fuaudit.data.records import Records
 from fuaudit.data.sizes import check_values
 from fuaudit.data.tables import find_column
 from fuaudit.data.words import word_numbers, write_words
 from fuaudit.errors import InputError, some
 
+UNLABELLED_CLASSES = ["0"]
 MOST_CLASSES = 10_000
 MOST_CATEGORIES = 5_000
 
@@ -104,6 +105,11 @@ class Encoding(BaseModel):
     def is_text(self) -> bool:
         return any(isinstance(column, Words) for column in self.columns)
 
+    def names_of(self, inputs: Rows) -> list[str]:
+        """The columns behind these inputs."""
+        names = [column.name for column in self.columns for _ in range(column.width)]
+        return [*dict.fromkeys(names[at] if names else str(at) for at in inputs)]
+
     def encode(self, data: Dataset) -> Records:
         if isinstance(data.features, pd.DataFrame):
             x = encode_table(data.name, data.features, self.columns)
@@ -156,6 +162,8 @@ def encode_array(x: Array, flat_pixels: bool = False) -> Array:
 
 
 def fit_classes(data: Dataset) -> list[str]:
+    if data.labels.name == UNLABELLED:
+        return UNLABELLED_CLASSES
     distinct = sorted(data.labels.unique())
     where = f"{data.name}: the label {data.labels.name!r}"
     if not 2 <= len(distinct) <= min(MOST_CLASSES, len(data) / 2):

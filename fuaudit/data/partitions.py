@@ -42,6 +42,9 @@ class Split:
         """The training rows of each client that has any."""
         return by_group(self.rows(Role.TRAIN), self.client[self.role == Role.TRAIN])
 
+    def request_for(self, client: int) -> str:
+        return f"client:{(self.names and self.names[client]) or client}"
+
 
 def by_group(rows: Rows, groups: Rows) -> dict[int, Rows]:
     order = np.argsort(groups, kind="stable")

@@ -19,7 +19,9 @@ def read_excel(path: Path, label: str | None) -> pd.DataFrame:
     naming = [
         name
         for name, head in heads.items()
-        if label and any(column_key(label) in map(column_key, row) for row in head)
+        if label
+        and column_key(label)
+        and any(column_key(label) in map(column_key, row) for row in head)
     ]
     names = naming or list(sheets)
     if len(names) != 1:

@@ -39,7 +39,11 @@ def find_header(source: str, head: Sequence[Sequence[str]], label: str | None) -
             f"{source}: no header with two or more columns was found. Save it as a table with a "
             "header row, separated by commas, semicolons or tabs."
         )
-    naming = [at for at in wide if label and column_key(label) in map(column_key, filled[at])]
+    naming = [
+        at
+        for at in wide
+        if column_key(label or "") and column_key(label or "") in map(column_key, filled[at])
+    ]
     return (naming or wide)[0]
 
 

@@ -3,10 +3,8 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,27 +14,48 @@ from fuaudit.arrays import Floats, Rows
 from fuaudit.data.records import Records
 from fuaudit.engine.keys import key_of
 from fuaudit.engine.layout import use_fastest_layout
+from fuaudit.engine.learner import Answers, Learner
 from fuaudit.engine.loop import train_stack
 from fuaudit.engine.per_record import PrivateSteps
 from fuaudit.engine.stacks import MappedStack, SingleStack
 from fuaudit.engine.strategy import choose_strategy
-from fuaudit.engine.task import Program, Recipe, Task, Trainer, together
+from fuaudit.engine.task import Recipe, Task, Trainer
 from fuaudit.models.architecture import Architecture
-from fuaudit.models.scores import margins
-from fuaudit.models.state import State, on_device
+from fuaudit.models.checkpoints import Checkpoint
+from fuaudit.models.loading import weights_for
+from fuaudit.models.state import State, on_device, size_in_bytes
 
-T = TypeVar("T")
 PREDICTION_VALUES = 1 << 18
 
 
-class Engine:
+class Engine(Learner):
+    """The family of neural classifiers."""
+
+    family = "network"
+    offers = frozenset({"posteriors", "gradients"})
+
     def __init__(self, architecture: Architecture, records: Records, device: torch.device) -> None:
-        self.architecture, self.device = architecture, device
+        self.architecture, self.name, self.device = architecture, architecture.name, device
         self.records = replace(records, x=records.x.to(device), y=records.y.to(device))
         self.module = architecture.seeded(0).to(device)
         self.strategy = choose_strategy(self.module, self.records.x[:2])
         if not self.strategy.stack.takes_padding:
             use_fastest_layout(self.module, self.records.x[:2])
+
+    @property
+    def network(self) -> "Engine":
+        return self
+
+    def load(self, checkpoint: Checkpoint) -> State:
+        return on_device(weights_for(self.architecture, checkpoint), self.device)
+
+    def at_once(self, clients: int, copies: int) -> int:
+        fitting = self.strategy.wave_bytes // (copies * size_in_bytes(self.module.state_dict()))
+        return max(1, min(fitting, math.ceil(self.strategy.height / clients)))
+
+    def shrink(self) -> bool:
+        can, self.strategy = self.strategy.height > 1, self.strategy.halved()
+        return can
 
     def on(self, records: Records) -> "Engine":
         """The same architecture, on other records of the same device."""
@@ -56,16 +75,7 @@ class Engine:
     def initial(self, seed: int) -> State:
         return on_device(self.architecture.initial(seed), self.device)
 
-    @contextmanager
-    def seeded(self, seed: int) -> Iterator[None]:
-        gpus = [self.device.index] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(gpus):
-            for rng in [torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)]:
-                rng.manual_seed(seed)
-            yield
-
     def train(self, tasks: Sequence[Task]) -> list[State]:
-        """Each task's trained weights, in order."""
         groups: defaultdict[Recipe, list[int]] = defaultdict(list)
         for index in sorted(range(len(tasks)), key=lambda index: -tasks[index].steps):
             task = tasks[index]
@@ -107,17 +117,6 @@ class Engine:
         progress.advance(len(rows) * task.recipe.epochs)
         return on_device(trained, self.device)
 
-    def run(self, programs: Sequence[Program[T]]) -> list[T]:
-        """Run programs in step, training the tasks of all of them together."""
-        program = together(programs)
-        try:
-            tasks = next(program)
-            while True:
-                tasks = program.send(self.train(tasks))
-        except StopIteration as end:
-            results: list[T] = end.value
-            return results
-
     @torch.no_grad()
     def logits(self, state: State, rows: Rows, shift: torch.Tensor | None = None) -> Floats:
         """`shift` is added to the records' inputs."""
@@ -130,8 +129,8 @@ class Engine:
             inputs = (x + s for x, s in zip(inputs, shift.tensor_split(len(batches)), strict=True))
         return torch.cat([self.module(x) for x in inputs]).cpu().numpy()
 
-    def margins(self, state: State, rows: Rows, shift: torch.Tensor | None = None) -> Floats:
-        return margins(self.logits(state, rows, shift), self.labels(rows))
+    def answers(self, state: State, rows: Rows, shift: torch.Tensor | None = None) -> Answers:
+        return Answers.of_classifier(self.logits(state, rows, shift), self.labels(rows))
 
     def features(self, state: State, rows: Rows, layer: torch.nn.Module | None = None) -> Floats:
         """What `layer`, or else the last dense one, is fed. For a model without one, its logits."""
@@ -144,12 +143,6 @@ class Engine:
         ):
             self.logits(state, rows)
         return torch.cat(fed).reshape(len(rows), -1).cpu().numpy()
-
-    def labels(self, rows: Rows) -> Rows:
-        return self.records.y[torch.as_tensor(rows, device=self.device)].cpu().numpy()
-
-    def accuracy(self, state: State, rows: Rows) -> float:
-        return float(np.mean(self.logits(state, rows).argmax(1) == self.labels(rows)))
 
 
 def _dropping(

@@ -14,6 +14,7 @@ from scipy.optimize import linear_sum_assignment
 
 from fuaudit.arrays import Floats, Rows
 from fuaudit.engine.engine import Engine
+from fuaudit.engine.learner import Learner
 from fuaudit.engine.task import Program, together
 from fuaudit.federated.fedavg import Federation, Scheme, one_round
 from fuaudit.federated.history import Listener, Round
@@ -32,8 +33,9 @@ class Clusters(Scheme):
     count: int = 5
 
     def train(
-        self, engine: Engine, federation: Federation, history: Listener | None = None
+        self, learner: Learner, federation: Federation, history: Listener | None = None
     ) -> Program[State]:
+        engine = learner.network
         start = engine.initial(federation.initial_seed)
         probe = yield from one_round(replace(federation, participation=1), start, 0)
         names = sorted(engine.architecture.trained_names)

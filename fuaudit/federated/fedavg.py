@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from fuaudit.arrays import Rows
-from fuaudit.engine.engine import Engine
+from fuaudit.engine.learner import Learner
 from fuaudit.engine.task import Program, Recipe, Task
 from fuaudit.federated.history import Listener, Round
 from fuaudit.models.architecture import Architecture
@@ -26,9 +26,9 @@ class Scheme:
         return base
 
     def train(
-        self, engine: Engine, federation: "Federation", history: Listener | None = None
+        self, learner: Learner, federation: "Federation", history: Listener | None = None
     ) -> Program[State]:
-        return fedavg(federation, engine.initial(federation.initial_seed), history)
+        return fedavg(federation, learner.network.initial(federation.initial_seed), history)
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,8 @@ class Federation:
     def initial_seed(self) -> int:
         return derive(self.seed, "initial")
 
-    def trained(self, engine: Engine, history: Listener | None = None) -> Program[State]:
-        return self.scheme.train(engine, self, history)
+    def trained(self, learner: Learner, history: Listener | None = None) -> Program[State]:
+        return self.scheme.train(learner, self, history)
 
     def in_round(self, number: int) -> "Federation":
         """Each client decides alone, so that one's leaving changes nobody else's rounds."""

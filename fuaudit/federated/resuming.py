@@ -36,7 +36,7 @@ class Unfinished:
     def __init__(self, run: Run) -> None:
         self.run, self.folder, self.rounds = run, run.folder / UNFINISHED, -1
         planned = run.manifest.model_dump(exclude={"secret", "history_sha256"})
-        self.key = key_of(planned, run.engine.fingerprint)
+        self.key = key_of(planned, run.learner.fingerprint)
         self.model: State | None = None
         if reached := self._reached():
             self.rounds = reached.rounds
@@ -66,7 +66,7 @@ class Unfinished:
         for path in (run.folder / HISTORY).glob("*round-*.safetensors*"):
             path.unlink()
         is_plain = run.federation.scheme.name == Scheme.name
-        return run.federation.trained(run.engine, self if is_plain else run.history)
+        return run.federation.trained(run.learner, self if is_plain else run.history)
 
     def append(self, latest: Round) -> None:
         self.run.history.append(latest)

@@ -17,19 +17,22 @@ from fuaudit.data.partitions import Role, Split, by_group
 from fuaudit.data.readers import is_name, read_data
 from fuaudit.data.tensors import save_tensors
 from fuaudit.engine.engine import Engine
+from fuaudit.engine.learner import Learner
 from fuaudit.engine.task import Recipe
 from fuaudit.errors import InputError, reading
+from fuaudit.families import family_of, options_of
+from fuaudit.families.base import Family
 from fuaudit.federated.fedavg import Federation, Scheme
 from fuaudit.federated.history import StoredHistory
+from fuaudit.federated.own_training import OwnTraining
 from fuaudit.federated.privacy import protected
 from fuaudit.federated.schemes import parse_scheme
 from fuaudit.files import SETTINGS_FILE, sha256, write_whole
 from fuaudit.models.architecture import has_batch_norm
 from fuaudit.models.checkpoints import read_checkpoint
-from fuaudit.models.loading import weights_for
 from fuaudit.models.outputs import reading_logits
 from fuaudit.models.specs import for_data
-from fuaudit.models.state import State, on_device
+from fuaudit.models.state import State
 from fuaudit.seeds import new_secret
 from fuaudit.settings import FORMAT, DataOptions, ModelOptions, Settings, TrainingOptions
 from fuaudit.settings_file import with_paths, within, write_settings
@@ -41,6 +44,7 @@ HISTORY = "history"
 PRIVATE = "private"
 MANIFEST = f"{PRIVATE}/run.json"
 SPLIT = f"{PRIVATE}/split.safetensors"
+SHARING = {"clients", "partition", "train_size", "seed"}
 RECIPE = {"optimizer", "lr", "momentum", "weight_decay", "epochs", "batch_size"}
 
 
@@ -83,11 +87,25 @@ class Run:
     split: Split
     device: torch.device
 
-    @cached_property
+    @property
     def engine(self) -> Engine:
+        return self.learner.network
+
+    @property
+    def usual_request(self) -> str:
+        if isinstance(self.learner, Family):
+            return self.learner.usual_request(self.split)
+        return self.split.request_for(min(self.federation.clients))
+
+    @cached_property
+    def learner(self) -> Learner:
         encoding = self.manifest.encoding
         records = encoding.encode(self.data)
         model = str(self.manifest.settings(self.folder).model.name)
+        if kind := family_of(model):
+            family = kind(options_of(kind, model), encoding, records, self.split.rows(Role.TRAIN))
+            family.shared_out(len(self.federation.clients))
+            return family
         architecture = for_data(model, records.shape, len(encoding.classes))
         with running(
             f"{self.data.name}: its records do not fit {model}", "Choose another --model."
@@ -116,7 +134,9 @@ class Run:
             training.participation,
             server=self.split.rows(Role.SERVER),
             spare=by_group(spare, self.split.client[spare]),
-            scheme=parse_scheme(training.scheme),
+            scheme=OwnTraining()
+            if family_of(self.manifest.model.name)
+            else parse_scheme(training.scheme),
         )
         return protected(plain, training, self.manifest.secret)
 
@@ -134,7 +154,7 @@ class Run:
         return StoredHistory(
             self.folder / HISTORY,
             self.manifest.history_sha256,
-            self.device,
+            self.learner.device,
             self.manifest.training.history,
         )
 
@@ -144,7 +164,7 @@ class Run:
             raise InputError(
                 f"{path}: is damaged, or not the model that this run made. Restore it."
             )
-        return on_device(weights_for(self.engine.architecture, read_checkpoint(path)), self.device)
+        return self.learner.load(read_checkpoint(path))
 
     def start(self) -> None:
         """Both folders tell of individual records, so they stay out of version control."""
@@ -164,6 +184,9 @@ class Run:
         sections: dict[str, Any] = self.manifest.model_dump(include={"data", "model", "training"})
         if not self.manifest.training.epsilon:
             del sections["training"]["privacy_unit"], sections["training"]["clip"]
+        if kind := family_of(self.manifest.model.name):
+            heeded = SHARING | {*kind.training}
+            sections["training"] = {k: v for k, v in sections["training"].items() if k in heeded}
         write_settings(self.folder / SETTINGS_FILE, sections)
         save_tensors(self.folder / BEFORE, before)
         self.manifest.split_sha256 = sha256(self.folder / SPLIT)

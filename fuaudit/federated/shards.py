@@ -13,6 +13,7 @@ import torch
 
 from fuaudit.data.records import Records
 from fuaudit.engine.engine import Engine
+from fuaudit.engine.learner import Learner
 from fuaudit.engine.task import Program, at_once
 from fuaudit.federated.fedavg import Federation, Scheme, fedavg
 from fuaudit.federated.history import Listener
@@ -43,8 +44,9 @@ class Shards(Scheme):
         return client % self.count
 
     def train(
-        self, engine: Engine, federation: Federation, history: Listener | None = None
+        self, learner: Learner, federation: Federation, history: Listener | None = None
     ) -> Program[State]:
+        engine = learner.network
         assert isinstance(engine.architecture, _Sharded)
         assert engine.architecture.base
         plain = Engine(engine.architecture.base, engine.records, engine.device)

@@ -65,6 +65,8 @@ def non_finite(state: State) -> list[str]:
 def relative_distance(origin: State, other: State) -> float:
     """Over the weight matrices: running statistics can be of any size."""
     names = [name for name, tensor in origin.items() if tensor.ndim > 1]
+    if any(origin[name].shape != other[name].shape for name in names):
+        return 1
     change = sum(float((other[name] - origin[name]).float().square().sum()) for name in names)
     return float(
         (change / sum(float(origin[name].float().square().sum()) for name in names)) ** 0.5

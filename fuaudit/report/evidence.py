@@ -153,7 +153,7 @@ def _accuracy(result: AuditResult) -> list[Block]:
         for name, own in result.accuracy.items()
     ]
     return [
-        Heading("Accuracy", 3),
+        Heading(result.measure.capitalize(), 3),
         Table(["", "Deleted records", "Kept records", "Unseen records"], rows),
     ]
 

@@ -72,7 +72,7 @@ def front_page(result: AuditResult) -> list[Block]:
     held, pair, useful = worst(checks, *HELD), worst(checks, *PAIR), checks["accuracy_drop"].verdict
     old, new = (result.accuracy[name].test for name in ("before", "after"))
     accuracy = (
-        f" Its accuracy went from {old:.1%} to {new:.1%}."
+        f" Its {result.measure} went from {old:.1%} to {new:.1%}."
         if old is not None and new is not None
         else ""
     )

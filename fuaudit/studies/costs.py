@@ -23,7 +23,7 @@ class Outcome:
 
 def carry_out(method: Unlearner, deletion: Deletion) -> Outcome:
     started = time.perf_counter()
-    (after,) = deletion.engine.run([method.program(deletion)])
+    (after,) = deletion.learner.run([method.program(deletion)])
     # The check waits for the device, so it comes before the clock is read.
     if non_finite(after):
         raise InputError(

@@ -14,7 +14,7 @@ from fuaudit.audit.result import AuditResult, Verdict
 from fuaudit.defenses.base import Defense
 from fuaudit.defenses.released import defended
 from fuaudit.defenses.updates import ClipNoise
-from fuaudit.engine.engine import Engine
+from fuaudit.engine.learner import Learner
 from fuaudit.engine.task import Program, at_once
 from fuaudit.federated.fedavg import Federation, Scheme
 from fuaudit.federated.history import Listener
@@ -46,8 +46,9 @@ class _Stretched(Scheme):
     """Blends make the most of a client's few records, so its shadows are fair references."""
 
     def train(
-        self, engine: Engine, federation: Federation, history: Listener | None = None
+        self, learner: Learner, federation: Federation, history: Listener | None = None
     ) -> Program[State]:
+        engine = learner.network
         return at_once(Redistill().pupil(engine, federation.rows, federation.seed))
 
 

@@ -91,3 +91,21 @@ class DefendResult(Result):
     @property
     def exit_code(self) -> int:
         return 0 if self.recommended else 1
+
+
+class OneByOneAttack(Result):
+    name: str
+    pair_auc: Figure
+    single_auc: Figure
+    """Of the same classifier on the before model's sorted posterior."""
+    deg_count: float
+    deg_rate: float
+
+
+class OneByOneResult(Result):
+    schema_version: int = Field(default=1, alias="schema")
+    data: str
+    model: str
+    train_size: int
+    pairs: int
+    attacks: list[OneByOneAttack]

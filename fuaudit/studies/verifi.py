@@ -74,7 +74,7 @@ def verify(arena: Arena, method: Unlearner, marker: str, seed: int) -> VerifiRes
     def reading(model: State) -> MarkerReading:
         loss = losses(model)
         return MarkerReading(
-            accuracy=engine.on(checked).accuracy(model, np.arange(len(checked))),
+            accuracy=engine.on(checked).usefulness(model, np.arange(len(checked))),
             loss=loss.mean(),
             loss_variance=loss.var(),
             strength=(np.exp(-loss) - floor).mean() / max(mark.mean(), 1e-9),
@@ -94,7 +94,7 @@ def verify(arena: Arena, method: Unlearner, marker: str, seed: int) -> VerifiRes
         retrained=reading(retrained),
         unlearned=unlearned,
         left_alone=left_alone,
-        test_accuracy={name: engine.accuracy(own, case.holdout) for name, own in models.items()},
+        test_accuracy={name: engine.usefulness(own, case.holdout) for name, own in models.items()},
     )
 
 

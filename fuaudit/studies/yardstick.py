@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from fuaudit import progress
-from fuaudit.arrays import Rows
+from fuaudit.arrays import Floats, Rows
 from fuaudit.audit.case import Case
 from fuaudit.federated.history import History
 from fuaudit.models.state import State
@@ -33,13 +33,20 @@ class Arena:
 
     def deletion(self, seed: int) -> Deletion:
         case = self.case
-        return Deletion(case.engine, case.federation, case.forget, case.before, self.history, seed)
+        return Deletion(case.learner, case.federation, case.forget, case.before, self.history, seed)
 
     def peak_bytes(self, method: Unlearner, seed: int) -> int:
         """In a pass of its own, since counting slows the method down."""
         with progress.muted(), PeakMemory() as memory:
             carry_out(method, self.deletion(seed))
         return int(memory.peak)
+
+
+def _chances(case: Case, model: State) -> Floats:
+    """On the forget set. A score alone counts as the log-odds of two classes."""
+    own = case.learner.answers(model, case.forget)
+    logits = own.logits if own.logits.size else np.column_stack([own.margins, 0 * own.margins])
+    return np.asarray(softmax(logits, 1))
 
 
 class Yardstick:
@@ -52,11 +59,11 @@ class Yardstick:
         self.seed, self.seconds = seed, outcome.seconds
         kept = ~np.isin(case.labels[case.holdout], case.deleted_classes)
         self.test = case.holdout[kept][:TEST_RECORDS]
-        self.accuracy = case.engine.accuracy(outcome.after, self.test)
-        self.chances = softmax(case.engine.logits(outcome.after, case.forget), 1)
+        self.accuracy = case.learner.usefulness(outcome.after, self.test)
+        self.chances = _chances(case, outcome.after)
 
     def measure(self, arena: Arena, method: Unlearner) -> tuple[State, dict[str, float]]:
-        case, engine = arena.case, arena.case.engine
+        case, learner = arena.case, arena.case.learner
         accuracies: list[float] = []
         passes: list[float] = []
         watching = 0.0
@@ -64,21 +71,21 @@ class Yardstick:
         def watch(model: State) -> None:
             nonlocal watching
             started = time.perf_counter()
-            accuracies.append(engine.accuracy(model, self.test))
+            accuracies.append(learner.usefulness(model, self.test))
             watching += time.perf_counter() - started
 
         with progress.muted(passes.append):
             outcome = carry_out(method, replace(arena.deletion(self.seed), tally=Tally(watch)))
         after, tally, seconds = outcome.after, outcome.tally, outcome.seconds - watching
         chances, test = (
-            softmax(engine.logits(after, case.forget), 1),
-            engine.accuracy(after, self.test),
+            _chances(case, after),
+            learner.usefulness(after, self.test),
         )
         short = [n for n, own in enumerate(accuracies, 1) if own < self.accuracy - CONVERGED]
         rounds = max(short, default=0) + 1 if accuracies else tally.rounds
         return after, {
-            "forget_accuracy": engine.accuracy(after, case.forget),
-            "retain_accuracy": engine.accuracy(after, case.retained),
+            "forget_accuracy": learner.usefulness(after, case.forget),
+            "retain_accuracy": learner.usefulness(after, case.retained),
             "test_accuracy": test,
             "agreement": float(np.mean(chances.argmax(1) == self.chances.argmax(1))),
             "distance": float(np.abs(chances - self.chances).sum(1).mean() / 2),

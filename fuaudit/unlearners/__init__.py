@@ -3,18 +3,24 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from fuaudit.engine.engine import Engine
 from fuaudit.errors import pick
 from fuaudit.unlearners.amnesiac import Amnesiac
 from fuaudit.unlearners.ascent import Ascent
 from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.bayes_vi import BayesVi
 from fuaudit.unlearners.distill import Distill
 from fuaudit.unlearners.dni import Dni
 from fuaudit.unlearners.eg import Eg
 from fuaudit.unlearners.fedaccum import FedAccum
 from fuaudit.unlearners.federaser import FedEraser
+from fuaudit.unlearners.fedlu import FedLu
 from fuaudit.unlearners.fedrecover import FedRecover
 from fuaudit.unlearners.fedwiper import FedWiper
 from fuaudit.unlearners.finetune import Finetune
+from fuaudit.unlearners.forget_svgd import ForgetSvgd
+from fuaudit.unlearners.fru import Fru
+from fuaudit.unlearners.kmeans import Reseed
 from fuaudit.unlearners.knot import Knot
 from fuaudit.unlearners.ofu import Ofu
 from fuaudit.unlearners.own import Own
@@ -24,6 +30,7 @@ from fuaudit.unlearners.rapid_retrain import RapidRetrain
 from fuaudit.unlearners.redistill import Redistill
 from fuaudit.unlearners.relabel import Relabel
 from fuaudit.unlearners.retrain import Retrain
+from fuaudit.unlearners.revfrf import RevFrf
 from fuaudit.unlearners.rollback import Rollback
 from fuaudit.unlearners.s2u import S2U
 from fuaudit.unlearners.sga_ewc import SgaEwc
@@ -36,6 +43,7 @@ _METHODS: list[type[Unlearner]] = [Retrain, Rollback, RapidRetrain, Finetune]
 _METHODS += [FedEraser, FedAccum, FedRecover, Sifu, Distill, S2U]
 _METHODS += [Ascent, Pga, SgaEwc, Subspace, Amnesiac, Eg, Ofu, Relabel, Dni, Redistill]
 _METHODS += [Prune, Knot, FedWiper]
+_METHODS += [RevFrf, Reseed, FedLu, Fru, BayesVi, ForgetSvgd]
 UNLEARNERS = {method.name: method for method in _METHODS}
 
 
@@ -60,6 +68,8 @@ def create_unlearner(
     )
 
 
-def mixed_unlearners() -> list[Unlearner]:
+def mixed_unlearners(family: str = Engine.family) -> list[Unlearner]:
     """What shadow pairs imitate when the method is not known, besides retraining from scratch."""
+    if family != Engine.family:
+        return [Retrain(same_start=True), Retrain()]
     return [Ascent(), Retrain(same_start=True), Ascent(heal_rounds=2), Finetune()]

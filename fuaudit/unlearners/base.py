@@ -1,7 +1,7 @@
 """What an unlearner declares, and the shapes that several methods share."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import NonNegativeInt
 
@@ -9,12 +9,15 @@ from fuaudit.arrays import Mask
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.requests import Scope
 from fuaudit.engine.engine import Engine
-from fuaudit.engine.task import Program, together
+from fuaudit.engine.learner import Learner
+from fuaudit.engine.task import Program, at_once, together
 from fuaudit.federated.fedavg import Federation
 from fuaudit.federated.history import Level
 from fuaudit.models.state import State, mean_of
 from fuaudit.schema import Options
 from fuaudit.unlearners.deletion import Deletion, Need
+
+Kind = TypeVar("Kind", bound=Learner)
 
 
 class Unlearner(Options):
@@ -27,6 +30,8 @@ class Unlearner(Options):
     scopes: ClassVar[frozenset[Scope]] = frozenset(Scope)
     scheme: ClassVar[str | None] = None
     """The way of training that it brings, if any."""
+    family: ClassVar[str | None] = Engine.family
+    """The models that it is for. None is any."""
 
     @abstractmethod
     def unlearn(self, deletion: Deletion) -> Program[State]: ...
@@ -69,6 +74,21 @@ class Unlearner(Options):
 
     def program(self, deletion: Deletion) -> Program[State]:
         return self.unlearn(deletion.limited_to(self.needs))
+
+
+class ForFamily(Unlearner, Generic[Kind]):
+    """For a family that trains in its own way, and so has no tasks for the engine."""
+
+    @abstractmethod
+    def apply(self, family: Kind, deletion: Deletion, /) -> State: ...
+
+    def unlearn(self, deletion: Deletion) -> Program[State]:
+        return at_once(self.apply(cast(Kind, deletion.learner), deletion))
+
+    def can_follow(self, earlier: str) -> bool:
+        """What the clients kept describes the run's first model. One that rebuilds from that
+        sheds the earlier requests too."""
+        return Need.BEFORE not in self.needs
 
 
 class Healed(Unlearner):

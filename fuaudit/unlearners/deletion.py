@@ -9,6 +9,7 @@ import numpy as np
 
 from fuaudit.arrays import Rows
 from fuaudit.engine.engine import Engine
+from fuaudit.engine.learner import Learner
 from fuaudit.engine.task import Program, Recipe
 from fuaudit.federated.fedavg import Federation, fedavg
 from fuaudit.federated.history import History, Round
@@ -26,6 +27,7 @@ class Need(StrEnum):
     GLOBALS = "global models"
     UPDATES = "client updates"
     CLUSTERS = "cluster models"
+    OWN_STATE = "what the clients kept of the training"
 
 
 @dataclass
@@ -57,7 +59,7 @@ class Tally:
 class Deletion:
     """One model's deletion. A method can reach only what it declares in `needs`."""
 
-    engine: Engine
+    learner: Learner
     _federation: Federation
     _forget: Rows
     _before: State
@@ -71,6 +73,10 @@ class Deletion:
     guard: Callable[[State], State] = lambda upload: upload
     """Defends an upload."""
     _needs: frozenset[Need] = frozenset()
+
+    @property
+    def engine(self) -> Engine:
+        return self.learner.network
 
     def limited_to(self, needs: frozenset[Need]) -> "Deletion":
         if Need.BEFORE in needs:
@@ -91,7 +97,7 @@ class Deletion:
 
     @property
     def history(self) -> History:
-        self._allow(Need.GLOBALS, Need.UPDATES, Need.CLUSTERS)
+        self._allow(Need.GLOBALS, Need.UPDATES, Need.CLUSTERS, Need.OWN_STATE)
         return self._history
 
     @property

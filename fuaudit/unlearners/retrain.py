@@ -15,6 +15,7 @@ class Retrain(Unlearner):
     summary = "Trains again from new initial weights, without the records"
     actor = "all clients"
     needs = frozenset({Need.RETAINED})
+    family = None
 
     # Sharing the old start makes the two models so alike that their difference leaks the deletion.
     same_start: bool = False
@@ -23,7 +24,7 @@ class Retrain(Unlearner):
         federation = deletion.retained
         if not self.same_start:
             federation = replace(federation, seed=derive(deletion.seed, "retrain"))
-        return federation.trained(deletion.engine, deletion.tally)
+        return federation.trained(deletion.learner, deletion.tally)
 
     def private_training(self, retained: Federation) -> list[Federation] | None:
         return [retained]

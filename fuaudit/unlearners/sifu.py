@@ -38,10 +38,12 @@ class Sifu(Unlearner):
             only(model, engine.architecture.trained_names), derive(deletion.seed, "sifu")
         )
         model = added(model, noise, self.sigma)
-        enough = engine.accuracy(history[len(history) - 1].model, retained.rows) - self.accuracy_gap
+        enough = (
+            engine.usefulness(history[len(history) - 1].model, retained.rows) - self.accuracy_gap
+        )
         healing = replace(retained, seed=derive(deletion.seed, "heal"))
         for number in range(1, retained.rounds + 1):
-            if engine.accuracy(model, retained.rows) >= enough:
+            if engine.usefulness(model, retained.rows) >= enough:
                 break
             latest = yield from one_round(healing, model, number)
             deletion.tally.append(latest)

@@ -6,6 +6,7 @@ from typing import get_args
 
 from fuaudit.data.requests import Scope
 from fuaudit.engine.engine import Engine
+from fuaudit.engine.learner import Learner
 from fuaudit.errors import InputError, some
 from fuaudit.federated.fedavg import Federation, Scheme
 from fuaudit.federated.history import Level
@@ -18,7 +19,7 @@ LEVELS = get_args(Level)
 
 @dataclass(frozen=True)
 class Situation:
-    engine: Engine
+    learner: Learner
     federation: Federation
     scopes: set[Scope]
     """What the request amounts to."""
@@ -32,11 +33,22 @@ class Situation:
     def obstacle(self, method: Unlearner) -> str | None:
         """Worded to follow the method's name."""
         edits, scheme = Need.BEFORE in method.needs, self.federation.scheme.name
+        if method.family not in (None, self.learner.family):
+            wanted = (
+                "a neural network" if method.family == Engine.family else f"--model {method.family}"
+            )
+            return f"is for {wanted}, not {self.learner.name}"
+        if Scope.CLIENT not in self.scopes and len(
+            self.learner.inputs_owned_by(self.federation.clients)
+        ):
+            return "can only remove a whole client, since clients own columns here"
         if not method.scopes & (self.scopes if edits else self.scopes_so_far or self.scopes):
             return f"can only remove a whole {' or '.join(sorted(method.scopes))}"
         if method.scheme not in (None, scheme):
             return f"needs a model that fuaudit trained with --scheme {method.scheme}"
-        if self.is_purged and (method.history_level != "none" or Need.CLUSTERS in method.needs):
+        if self.is_purged and (
+            method.history_level != "none" or {Need.CLUSTERS, Need.OWN_STATE} & method.needs
+        ):
             return "needs the history, which was purged"
         if method.history_level != "none":
             if scheme != Scheme.name:
@@ -50,9 +62,11 @@ class Situation:
                 return "edits by the history, which does not describe a model that was rebuilt"
         if clash := next((name for name in self.earlier if not method.can_follow(name)), None):
             return f"cannot follow on from {clash}"
-        return method.obstacle(self.engine, self.federation)
+        is_network = method.family == Engine.family
+        return method.obstacle(self.learner.network, self.federation) if is_network else None
 
     def require(self, method: Unlearner) -> None:
         if obstacle := self.obstacle(method):
             serving = [name for name, kind in UNLEARNERS.items() if not self.obstacle(kind())]
-            raise InputError(f"{method.label} {obstacle}. Here you can use {some(serving, 40)}.")
+            others = f" Here you can use {some(serving, 40)}." if serving else " Check --forget."
+            raise InputError(f"{method.label} {obstacle}.{others}")

@@ -126,7 +126,7 @@ def mismatch(folder):
 
         case = cases["retained data known"][1]
         deeper = Engine(builtin("mlp:64,64", (1, 28, 28), 10), case.engine.records, CPU)
-        stand_in = replace(case, engine=deeper, before=deeper.initial(0), after=deeper.initial(0))
+        stand_in = replace(case, learner=deeper, before=deeper.initial(0), after=deeper.initial(0))
         prepared = world.prepared(stand_in, threat="black-box")
         prepared = replace(prepared, observer=replace(prepared.observer, case=case))
         for kind, after in {

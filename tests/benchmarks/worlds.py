@@ -166,12 +166,12 @@ class World:
 
     def ascended(self):
         """Minibatch ascent until the forget set is no better known than unseen records."""
-        model, enough = self.before, self.engine.accuracy(self.before, self.spare[:2000])
+        model, enough = self.before, self.engine.usefulness(self.before, self.spare[:2000])
         for epoch in range(300):
             (model,) = self.engine.train(
                 [Task(model, self.forget, Recipe(lr=0.02), epoch, self._loss(1))]
             )
-            if self.engine.accuracy(model, self.forget) <= enough:
+            if self.engine.usefulness(model, self.forget) <= enough:
                 break
         return model
 

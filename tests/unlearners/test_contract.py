@@ -46,7 +46,7 @@ def test_a_method_repeats_stays_useful_and_reads_only_what_it_declares(name, bui
     assert distance(after, world.before) > 0.01
     assert all((t >= 0).all() for key, t in after.items() if "running_var" in key)
     retained = world.federation.without(world.forget).rows
-    assert world.engine.accuracy(after, retained) > 0.6
+    assert world.engine.usefulness(after, retained) > 0.6
 
     secrets = {Need.FORGOTTEN: world.forget, Need.RETAINED: retained, Need.SERVER: SERVER}
     for need, rows in secrets.items():

@@ -104,7 +104,7 @@ def test_relabelling_never_draws_the_true_label_and_teaches_the_wrong_ones():
     }
     world = World()
     after = world.unlearn("relabel", local_epochs=100, rate=2, heal_rounds=0)
-    assert world.engine.accuracy(after, world.forget) < 0.05
+    assert world.engine.usefulness(after, world.forget) < 0.05
 
 
 def test_dni_learns_noise_that_beats_random_noise_and_heals_with_every_client():

@@ -1,0 +1,126 @@
+"""All that an audit needs of a family of models, bound to one set of records."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fuaudit.arrays import Floats, Rows
+from fuaudit.data.records import Records
+from fuaudit.engine.task import Program, Task, together
+from fuaudit.errors import InputError
+from fuaudit.models.checkpoints import Checkpoint
+from fuaudit.models.scores import margins
+from fuaudit.models.state import State
+
+if TYPE_CHECKING:
+    from fuaudit.engine.engine import Engine
+
+T = TypeVar("T")
+Offer = Literal["posteriors", "gradients", "own rows"]
+"""What some attacks need beyond a score: class probabilities, a network, or weights per record."""
+
+
+class Answers(NamedTuple):
+    margins: Floats
+    """The score: higher for a record that the model fits, and about as large as log-odds."""
+    usefulness: Floats
+    """Its mean is the family's `measure`. At most 1."""
+    logits: Floats
+    """`[records, classes]`, with no columns unless the family offers posteriors."""
+
+    @classmethod
+    def of_classifier(cls, logits: Floats, labels: Rows) -> "Answers":
+        return cls(margins(logits, labels), (logits.argmax(1) == labels).astype(np.float32), logits)
+
+    @classmethod
+    def of_scores(cls, scores: Tensor, usefulness: Tensor) -> "Answers":
+        none = np.empty((len(scores), 0), np.float32)
+        return cls(scores.double().numpy(), usefulness.float().numpy(), none)
+
+
+class Learner(ABC):
+    family: ClassVar[str]
+    measure: ClassVar[str] = "accuracy"
+    offers: ClassVar[frozenset[Offer]] = frozenset()
+    name: str
+    records: Records
+    device: torch.device
+
+    @abstractmethod
+    def answers(self, state: State, rows: Rows, shift: Tensor | None = None) -> Answers:
+        """`shift` is added to the records' inputs."""
+
+    @abstractmethod
+    def load(self, checkpoint: Checkpoint) -> State:
+        """Strictly: a wrongly loaded model looks private."""
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Of the records, and of all that makes it the learner that it is."""
+
+    @property
+    def network(self) -> "Engine":
+        raise InputError(f"This needs a neural network, and the model is {self.name}.")
+
+    def inputs_owned_by(self, clients: Iterable[int]) -> Rows:
+        """Where clients own columns and not records."""
+        return np.arange(0)
+
+    def reads(self, state: State, inputs: Rows) -> bool:
+        """Whether the model visibly uses any of these, on however few records."""
+        return False
+
+    def row_changes(self, before: State, after: State, rows: Rows) -> Floats:
+        """For a family that offers its own rows: measures of how each record's weights moved."""
+        return np.empty((len(rows), 0))
+
+    def features(self, state: State, rows: Rows) -> Floats:
+        """What a new output layer could be fitted on."""
+        own = self.answers(state, rows)
+        return own.logits if own.logits.size else own.margins[:, None]
+
+    def at_once(self, clients: int, copies: int) -> int:
+        """How many federations train together, if each holds that many copies of the model."""
+        return 1
+
+    def shrink(self) -> bool:
+        """Trains fewer together from now on, if it can."""
+        return False
+
+    def train(self, tasks: Sequence[Task]) -> list[State]:
+        """Each task's trained weights, in order."""
+        return self.network.train(tasks) if tasks else []
+
+    def run(self, programs: Sequence[Program[T]]) -> list[T]:
+        """Run programs in step, training the tasks of all of them together."""
+        program = together(programs)
+        try:
+            tasks = next(program)
+            while True:
+                tasks = program.send(self.train(tasks))
+        except StopIteration as end:
+            results: list[T] = end.value
+            return results
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        gpus = [self.device.index] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(gpus):
+            for rng in [torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)]:
+                rng.manual_seed(seed)
+            yield
+
+    def margins(self, state: State, rows: Rows, shift: Tensor | None = None) -> Floats:
+        return self.answers(state, rows, shift).margins
+
+    def usefulness(self, state: State, rows: Rows) -> float:
+        return float(self.answers(state, rows).usefulness.mean(dtype=float))
+
+    def labels(self, rows: Rows) -> Rows:
+        return self.records.y[torch.as_tensor(rows, device=self.device)].cpu().numpy()
