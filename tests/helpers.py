@@ -21,3 +21,7 @@ def assert_same(first, second, atol=2e-5):
 
 def distance(first, second):
     return sum((first[name] - second[name]).float().square().sum() for name in first).sqrt().item()
+
+
+def figures(result):
+    return [own for check in result.checks.values() for own in (check.value, check.low, check.high)]

@@ -103,7 +103,7 @@ class Waves:
         observer, case, sample = self.observer, self.observer.case, self.observer.sample
         source = case.learner.records.source
         return key_of(
-            case.learner.fingerprint,
+            case.learner.fingerprint(case.shadow),
             observer.audited[0].margins,
             source.sha256 if source and isinstance(source.features, pd.DataFrame) else "",
             [sample.rows, sample.public, sample.panel, sample.kept, sample.test, sample.holdout],

@@ -63,10 +63,9 @@ class Engine(Learner):
         other.records = records
         return other
 
-    @property
-    def fingerprint(self) -> str:
+    def fingerprint(self, spare: Rows) -> str:
         """Of the records, and of the architecture by what it does: a user's code has no hash."""
-        rows = np.arange(min(8, len(self.records)))
+        rows = spare[:8]
         with progress.muted(), torch.backends.cudnn.flags(enabled=True, deterministic=True):
             (trained,) = self.train([Task(self.initial(0), rows, Recipe(lr=0.01), 0)])
             outputs = self.logits(trained, rows)

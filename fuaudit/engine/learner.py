@@ -59,10 +59,9 @@ class Learner(ABC):
     def load(self, checkpoint: Checkpoint) -> State:
         """Strictly: a wrongly loaded model looks private."""
 
-    @property
     @abstractmethod
-    def fingerprint(self) -> str:
-        """Of the records, and of all that makes it the learner that it is."""
+    def fingerprint(self, spare: Rows) -> str:
+        """Of the records, and of how it learns. It may try that out on the `spare` ones."""
 
     @property
     def network(self) -> "Engine":

@@ -7,14 +7,14 @@ from fuaudit.families.base import Family
 from fuaudit.families.clustering import Clustering
 from fuaudit.families.estimators import Forest, Logistic, Tree
 from fuaudit.families.gaussian import Gaussian
-from fuaudit.families.graph import TransE
+from fuaudit.families.graph import Graph
 from fuaudit.families.particles import Particles
 from fuaudit.families.party_forest import PartyForest
 from fuaudit.families.recommender import Recommender
 from fuaudit.usercode import split_call
 
 _ALL: list[type[Family[Any]]] = [Logistic, Tree, Forest, PartyForest, Clustering]
-_ALL += [TransE, Recommender, Gaussian, Particles]
+_ALL += [Graph, Recommender, Gaussian, Particles]
 FAMILIES = {kind.family: kind for kind in _ALL}
 
 

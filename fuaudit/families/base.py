@@ -124,8 +124,7 @@ class Family(Learner, Generic[Own]):
             )
         return {name: found[name] for name in self.layout}
 
-    @property
-    def fingerprint(self) -> str:
+    def fingerprint(self, spare: Rows) -> str:
         return key_of(self.family, self.options, self.records.fingerprints, self.trained)
 
     def inputs(self, rows: Rows, shift: Tensor | None = None) -> Tensor:

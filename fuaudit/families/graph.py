@@ -1,10 +1,10 @@
-"""FedLU's training (Zhu, Li and Hu 2023): TransE, with a local and a global entity table on each
-client that teach one another."""
+"""FedLU's training (Zhu, Li and Hu 2023): each client has a local and a global entity table,
+which teach one another."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -31,24 +31,17 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 class Size(Options):
-    dimension: int = Field(default=64, ge=2, le=1024)
+    dimension: int = Field(default=64, ge=2, le=1024, multiple_of=2)
+    scoring: Literal["rotate", "transe"] = "rotate"
+    """TransE cannot express a symmetric relation."""
 
 
 def learning(true: Tensor, negatives: Tensor) -> Tensor:
     return -logsigmoid(true).mean() - logsigmoid(-negatives).mean()
 
 
-def scores(entities: Tensor, relations: Tensor, triples: Tensor, others: Tensor) -> Tensor:
-    """`[triples, 1 + others]`: with the true tail, and then with each of the others."""
-    ends = entities.index_select(0, triples[:, 0]) + relations.index_select(0, triples[:, 1])
-    true = (ends - entities.index_select(0, triples[:, 2])).square().sum(1, keepdim=True)
-    tails = entities.index_select(0, others)
-    false = ends.square().sum(1, keepdim=True) + tails.square().sum(1) - 2 * ends @ tails.T
-    return MARGIN - torch.cat([true, false], 1).clamp_min(1e-9).sqrt()
-
-
-class TransE(Family[Size]):
-    family = "transe"
+class Graph(Family[Size]):
+    family = "graph"
     summary = "A knowledge graph's embedding, from a table of head, relation and tail"
     measure = "mean reciprocal rank"
     settings = Size
@@ -56,7 +49,7 @@ class TransE(Family[Size]):
     train_share = 0.6
     training: ClassVar[dict[str, Any]] = {
         "clients": 3,
-        "rounds": 8,
+        "rounds": 16,
         "epochs": 5,
         "lr": 0.03,
         "batch_size": 512,
@@ -92,6 +85,22 @@ class TransE(Family[Size]):
     def is_sound(self, state: State) -> bool:
         return len(state["local_entities"]) == len(state["relations"])
 
+    def scores(
+        self, entities: Tensor, relations: Tensor, triples: Tensor, others: Tensor
+    ) -> Tensor:
+        """`[triples, 1 + others]`: with the true tail, and then with each of the others."""
+        heads = entities.index_select(0, triples[:, 0])
+        if self.options.scoring == "transe":
+            ends = heads + relations.index_select(0, triples[:, 1])
+        else:
+            turns = torch.view_as_complex(relations.unflatten(1, (-1, 2))).sgn()
+            turned = torch.view_as_complex(heads.unflatten(1, (-1, 2))) * turns[triples[:, 1]]
+            ends = torch.view_as_real(turned).flatten(1)
+        true = (ends - entities.index_select(0, triples[:, 2])).square().sum(1, keepdim=True)
+        tails = entities.index_select(0, others)
+        false = ends.square().sum(1, keepdim=True) + tails.square().sum(1) - 2 * ends @ tails.T
+        return MARGIN - torch.cat([true, false], 1).clamp_min(1e-9).sqrt()
+
     @cached_property
     def _known(self) -> tuple[Rows, Any]:
         """Each triple's question, and which entities answer each question."""
@@ -110,7 +119,7 @@ class TransE(Family[Size]):
             is_true = torch.from_numpy(known[questions[part]][:, others].toarray())
             own = torch.stack(
                 [
-                    scores(entities, relations, self.records.x[part], torch.from_numpy(others))
+                    self.scores(entities, relations, self.records.x[part], torch.from_numpy(others))
                     for local, relations in zip(
                         state["local_entities"], state["relations"], strict=True
                     )
@@ -161,9 +170,9 @@ class TransE(Family[Size]):
                 shuffled = self.records.x[rows][torch.randperm(len(rows), generator=rng)]
                 for triples in shuffled.tensor_split(-(-len(rows) // recipe.batch_size)):
                     others = torch.randint(self.entities, (NEGATIVES,), generator=rng)
-                    taught = scores(teacher, relations, triples, others).softmax(1)
+                    taught = self.scores(teacher, relations, triples, others).softmax(1)
                     leaves = [own.detach().requires_grad_() for own in (student, relations)]
-                    own = scores(leaves[0], leaves[1], triples, others)
+                    own = self.scores(leaves[0], leaves[1], triples, others)
                     gap = kl_div(own.log_softmax(1), taught, reduction="batchmean")
                     total = loss(own[:, 0], own[:, 1:]) + DISTILLATION * gap
                     gradients = torch.autograd.grad(total, leaves[: len(learnt)])

@@ -76,7 +76,7 @@ class Recommender(Family[Size]):
     offers = frozenset({"own rows"})
     needs_labels = False
     train_share = 0.6
-    training: ClassVar[dict[str, Any]] = {"rounds": 12, "epochs": 10, "lr": 0.1}
+    training: ClassVar[dict[str, Any]] = {"rounds": 12, "epochs": 10, "lr": 0.3}
 
     def __init__(self, options: Size, encoding: Encoding, records: Records, trained: Rows) -> None:
         super().__init__(options, encoding, replace(records, x=records.x.long()), trained)

@@ -36,7 +36,7 @@ class Unfinished:
     def __init__(self, run: Run) -> None:
         self.run, self.folder, self.rounds = run, run.folder / UNFINISHED, -1
         planned = run.manifest.model_dump(exclude={"secret", "history_sha256"})
-        self.key = key_of(planned, run.learner.fingerprint)
+        self.key = key_of(planned, run.learner.fingerprint(run.federation.rows))
         self.model: State | None = None
         if reached := self._reached():
             self.rounds = reached.rounds

@@ -110,7 +110,12 @@ def fit_recipe(
     engine, key = likeness.engine, ""
     if cache and not holds_code(candidates):
         key = key_of(
-            engine.fingerprint, vars(likeness) | {"engine": None}, base, candidates, ladder, shrink
+            engine.fingerprint(likeness.unseen),
+            vars(likeness) | {"engine": None},
+            base,
+            candidates,
+            ladder,
+            shrink,
         )
     if not (found := key and cache and cache.get(key)):
         best = _search(likeness, base, candidates, ladder, shrink)

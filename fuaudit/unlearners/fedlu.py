@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from fuaudit.families.graph import TransE
+from fuaudit.families.graph import Graph
 from fuaudit.federated.own_training import plan_of
 from fuaudit.models.state import State
 from fuaudit.schema import Rate
@@ -23,18 +23,18 @@ def interfering(true: Tensor, negatives: Tensor) -> Tensor:
     return hard + SOFT_CONFUSION * (negatives - true[:, None]).abs().mean()
 
 
-class FedLu(ForFamily[TransE]):
+class FedLu(ForFamily[Graph]):
     name = "fedlu"
     summary = "Makes a graph's forgotten triples negatives, then trains on the rest"
     actor = "target"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.LOCAL, Need.OWN_STATE})
-    family = TransE.family
+    family = Graph.family
 
     interference_epochs: NonNegativeInt = 10
     decay_epochs: NonNegativeInt = 10
     lr: Rate = 0.01
 
-    def apply(self, graph: TransE, deletion: Deletion) -> State:
+    def apply(self, graph: Graph, deletion: Deletion) -> State:
         model = {name: tensor.clone() for name, tensor in deletion.before.items()}
         clients = deletion.history[0].extras["clients"].tolist()
         plan, sent = replace(plan_of(deletion.as_trained), seed=deletion.seed), {}

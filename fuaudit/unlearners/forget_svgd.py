@@ -21,7 +21,7 @@ class ForgetSvgd(ForFamily[Particles]):
 
     rounds: PositiveInt = 2
     steps: PositiveInt = 5
-    lr: Rate = 0.001
+    lr: Rate = 0.0015
 
     def can_follow(self, earlier: str) -> bool:
         return True

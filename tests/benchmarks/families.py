@@ -19,7 +19,13 @@ FILES = {
 }
 EXAMPLES = ["revfrf:adult", "revfrf:nsl-kdd", "kmeans:mnist", "fedlu:umls", "fedlu:kinships"]
 EXAMPLES += ["fru:movielens", "bayes-vi:adult", "bayes-vi:mnist"]
-EXAMPLES += ["forget-svgd:adult", "forget-svgd:mnist", "logistic:adult", "tree:adult", "forest:adult"]
+EXAMPLES += [
+    "forget-svgd:adult",
+    "forget-svgd:mnist",
+    "logistic:adult",
+    "tree:adult",
+    "forest:adult",
+]
 
 
 def shown(result):

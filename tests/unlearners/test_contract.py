@@ -11,11 +11,13 @@ from toy_federation import SERVER, World, convolutional, normalised, ontology, p
 from fuaudit import progress
 from fuaudit.audit.shadows import ShadowJob, run_jobs
 from fuaudit.federated.schemes import parse_scheme
-from fuaudit.unlearners import UNLEARNERS, create_unlearner
+from fuaudit.unlearners import UNLEARNERS as ALL
+from fuaudit.unlearners import create_unlearner
 from fuaudit.unlearners.base import Uploaded
 from fuaudit.unlearners.deletion import Need
 from fuaudit.unlearners.finetune import Finetune
 
+UNLEARNERS = {name: kind for name, kind in ALL.items() if kind.family in (None, "network")}
 SETTINGS = {
     "ofu": {"ontology": ontology(1, 0.5, 0)},
     "rapid-retrain": {"round-share": 1, "lr": 0.003},

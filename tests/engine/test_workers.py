@@ -1,0 +1,171 @@
+"""Other processes and other nodes, and what an interruption leaves."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from helpers import figures
+
+import fuaudit
+from fuaudit.engine import devices
+from fuaudit.engine.cache import Cache
+from fuaudit.engine.ray_workers import keeping_to_this_machine
+from fuaudit.errors import InputError
+from fuaudit.federated.history import StoredHistory
+from fuaudit.report.stored import read_result
+
+PAIR = "before.safetensors", "after.safetensors"
+QUICK = {"shadows": 8, "attacks": [], "cache": False}
+
+
+def until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def alive(processes):
+    with suppress(psutil.NoSuchProcess):
+        return any(own.is_running() and own.status() != psutil.STATUS_ZOMBIE for own in processes)
+    return alive(processes)
+
+
+@pytest.fixture(scope="module")
+def local(trained_run):
+    return figures(fuaudit.attack(*(trained_run / name for name in PAIR), workers=1, **QUICK))
+
+
+def test_processes_give_the_local_result(in_run, local):
+    assert figures(fuaudit.attack(*PAIR, workers=2, **QUICK)) == pytest.approx(local, abs=0.01)
+
+
+def test_a_containers_quota_bounds_the_threads(monkeypatch):
+    usual = torch.get_num_threads()
+    torch.set_num_threads(4)
+    monkeypatch.setattr(devices, "cpu_count", lambda: usual)
+    devices.resolve_device("cpu")
+    assert torch.get_num_threads() == min(usual, 4)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_audit_leaves_no_process_and_is_resumed(in_run, tmp_path, monkeypatch, stop):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    options = ["--shadows", "400", "--workers", "2", "--json", "result.json", "--quiet"]
+    command = [sys.executable, "-m", "fuaudit", "attack", *PAIR, *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        until(lambda: any(path.suffix == ".npz" for path in Cache().entries()))
+        workers = psutil.Process(process.pid).children()
+        process.send_signal(stop)
+        assert process.wait(20) == {signal.SIGINT: 130, signal.SIGKILL: -9}[stop]
+        assert b"Traceback" not in process.stderr.read()
+    assert len(workers) >= 2
+    until(lambda: not alive(workers), 10)
+    assert not Path("result.json").exists()
+    if stop == signal.SIGKILL:
+        assert fuaudit.attack(*PAIR, shadows=400, budget=1e-6).shadow_models.cached > 0
+
+
+@pytest.mark.parametrize("more", [{}, {"history": "none"}, {"defense": "update-noise:0.01"}])
+def test_training_goes_on_after_a_full_disk(in_empty, digits, monkeypatch, more):
+    options = {"data": digits, "clients": 2, "rounds": 5, "train_size": 200} | more
+    append, appended = StoredHistory.append, []
+
+    def filling(history, latest):
+        appended.append(latest.model)
+        if len(appended) == 5:
+            raise InputError("No space left on device")
+        append(history, latest)
+
+    monkeypatch.setattr(StoredHistory, "append", filling)
+    with pytest.raises(InputError):
+        fuaudit.train(dir="cut", **options)
+    resumed = fuaudit.train(dir="cut", **options)
+    # Round 4 again, with the same noise, and then round 5.
+    assert len(appended) == 7
+    assert all(torch.equal(own, appended[5][name]) for name, own in appended[4].items())
+    assert not Path("cut/private/unfinished").exists()
+    if "defense" not in more:
+        assert resumed.sha256 == fuaudit.train(dir="whole", **options).sha256
+    if not more:
+        assert fuaudit.unlearn("federaser", forget="client:0", dir="cut").after.exists()
+
+
+def test_other_settings_do_not_resume(in_empty, digits, monkeypatch):
+    options = {"data": digits, "clients": 2, "train_size": 200}
+    with monkeypatch.context() as patch:
+        patch.setattr("fuaudit.federated.run.Run.finish", None)
+        with pytest.raises(TypeError):
+            fuaudit.train(dir="cut", rounds=4, lr=0.2, **options)
+    other = fuaudit.train(dir="cut", rounds=2, **options)
+    assert other.sha256 == fuaudit.train(dir="whole", rounds=2, **options).sha256
+    assert len([*Path("cut/history").glob("round-*")]) == 3
+
+
+def test_a_missing_extra_is_named(in_run, monkeypatch, refused):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert "fuaudit[ray]" in refused("attack --no-cache --workers ray", *PAIR)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture
+def cluster():
+    """Two nodes on loopback, and its address."""
+    ray, port, client = Path(sys.executable).with_name("ray"), free_port(), free_port()
+    node = [ray, "start", "--block", "--num-cpus=1", "--object-store-memory=300000000"]
+    head = ["--head", f"--port={port}", f"--ray-client-server-port={client}"]
+    head += ["--include-dashboard=false"]
+    with keeping_to_this_machine():
+        nodes = []
+        try:
+            for own in (head, [f"--address=127.0.0.1:{port}"]):
+                nodes.append(psutil.Popen([*node, *own], stdout=subprocess.PIPE, text=True))
+                assert any("Ray runtime started" in line for line in nodes[-1].stdout)
+            yield f"ray://127.0.0.1:{client}", nodes
+        finally:
+            for own in [own for node in nodes for own in (node, *node.children(recursive=True))]:
+                with suppress(psutil.NoSuchProcess):
+                    own.kill()
+
+
+def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(in_run, local, cluster):
+    address, nodes = cluster
+
+    def working():
+        for own in nodes[1].children(recursive=True):
+            with suppress(psutil.Error):
+                if own.cmdline()[0].startswith("ray::_call"):
+                    return own
+
+    options = ["--shadows=8", "--no-cache", "--workers", address, "--json=result.json", "--no-gate"]
+    command = [sys.executable, "-m", "fuaudit", "attack", *PAIR, *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        until(working).kill()
+        assert "forgotten ones too, go to" in process.communicate(timeout=180)[1]
+    assert process.returncode == 0
+    result = read_result(Path("result.json"))
+    assert figures(result) == pytest.approx(local, abs=0.01)
+
+
+def test_ray_starts_here_for_compare_and_stops_again(in_run):
+    options = {"methods": "finetune,ascent", "seeds": 1, "shadows": 4}
+    before, home = set(psutil.Process().children(recursive=True)), os.environ["HOME"]
+    here, there = (fuaudit.compare(workers=own, **options).methods for own in (1, "ray"))
+    assert [figures(own) for own in there] == [
+        pytest.approx(figures(own), abs=0.01) for own in here
+    ]
+    until(lambda: not alive(set(psutil.Process().children(recursive=True)) - before), 20)
+    assert os.environ["HOME"] == home

@@ -1,0 +1,151 @@
+"""Every family through the same commands."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
+
+import fuaudit
+from fuaudit.api.foreign_pair import case_of_foreign_pair
+from fuaudit.attacks.difference import CLASSIFIERS
+from fuaudit.settings import Settings
+
+PAIR = "before.safetensors", "after.safetensors"
+DIGITS = {"data": "digits", "clients": 3, "train_size": 900}
+# Its arguments, and the usefulness of a trivial model.
+EXAMPLES = {
+    "revfrf": (DIGITS | {"model": "party-forest(trees=20)", "train_size": 3000}, 0.12),
+    "kmeans": (DIGITS | {"clients": 10}, -0.15),
+    "fedlu": ({"data": "triples", "rounds": 6, "batch_size": 128}, 0.1),
+    "fru": ({"data": "ratings"}, 0.1),
+    "bayes-vi": (DIGITS | {"clients": 6, "rounds": 2, "epochs": 12}, 0.12),
+    "forget-svgd": (DIGITS | {"epochs": 40}, 0.12),
+}
+
+
+@pytest.mark.parametrize("method", EXAMPLES)
+def test_a_family_is_useful_and_the_audit_tells_untouched_from_retrained(in_empty, request, method):
+    arguments, trivial = EXAMPLES[method]
+    made = fuaudit.unlearn(
+        method, **arguments | {"data": request.getfixturevalue(arguments["data"])}
+    )
+    exact = fuaudit.unlearn("retrain", out="exact.safetensors")
+    assert made.accuracy["after"].test > trivial + 0.2
+    assert made.accuracy["after"].test > exact.accuracy["after"].test - 0.07
+    untouched, retrained, own = (
+        fuaudit.attack(made.before, after, shadows=6)
+        for after in (made.before, exact.after, made.after)
+    )
+    assert untouched.checks["influence"].verdict == "fail"
+    assert retrained.checks["influence"].verdict != "fail"
+    assert own.measure == made.measure
+    fuaudit.write_report(own, "report.md")
+    assert made.measure in Path("report.md").read_text()
+
+
+@pytest.fixture
+def in_forest(in_empty, cli):
+    line = "unlearn --method revfrf --data adult --train-size 2000 --model party-forest(trees=8)"
+    assert "the columns " in cli(line)[1]
+
+
+def test_one_node_left_on_a_deleted_column_fails(in_forest):
+    assert fuaudit.attack(*PAIR).checks["influence"].verdict == "pass"
+    before, after = map(load_file, PAIR)
+    node = (after["feature"] >= 0).nonzero()[-1]
+    after["feature"][node] = before["feature"][before["owner"] == 4][0]
+    after["threshold"][node] = 1e9
+    save_file(after, "hidden.safetensors")
+    assert fuaudit.attack(PAIR[0], "hidden.safetensors").checks["influence"].verdict == "fail"
+
+
+def test_what_a_family_cannot_do_is_refused(in_forest, refused):
+    looped = load_file(PAIR[1])
+    looped["children"][0] = 0
+    save_file(looped, "looped.safetensors")
+    save_file({"weight": torch.ones(2, 2)}, "other.safetensors")
+    faults = {
+        f"attack {PAIR[0]} looped.safetensors": "contradict",
+        f"attack {PAIR[0]} other.safetensors": "roots is missing|weight is unknown",
+        f"attack {' '.join(PAIR)} --forget random:0.1": "whole client",
+        f"reconstruct {' '.join(PAIR)}": "neural network|architecture",
+        "unlearn --method retrain --forget random:0.1 --force": "whole client",
+        "unlearn --method federaser --force": "you can use retrain, revfrf",
+        "unlearn --method fru --dir new --data adult": "one column named user",
+        "unlearn --method kmeans --dir new --defense dp:1": "has no use for",
+        "train --model kmeans(q=1) --dir new": "q is not a setting",
+        "train --model tree(depth=1) --dir new --data adult": "depth",
+    }
+    for line, causes in faults.items():
+        message = refused(line)
+        assert any(cause in message for cause in causes.split("|")), message
+
+
+def test_compare_serves_a_family(in_empty, triples):
+    result = fuaudit.compare("fedlu,retrain,pga", data=triples, rounds=2, seeds=1, shadows=4)
+    assert [own.status for own in result.methods] == ["done", "done", "skipped"]
+
+
+@pytest.fixture(scope="module")
+def sets(digits):
+    x, y = digits[0].reshape(6000, -1) / 255, np.array([*"abcdefghij"])[digits[1]]
+    parts = {"forget": slice(200), "retain": slice(200, 800), "shadow": slice(800, 4000)}
+    return {name: (x[rows], y[rows]) for name, rows in parts.items()}, (x[:800], y[:800])
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LogisticRegression(C=10, max_iter=300),
+        DecisionTreeClassifier(random_state=0),
+        RandomForestClassifier(15, random_state=0),
+    ],
+    ids=lambda own: type(own).__name__,
+)
+def test_fitted_estimators_are_audited(in_empty, sets, estimator):
+    held, every = sets
+    before, after = clone(estimator).fit(*every), clone(estimator).fit(*held["retain"])
+    case, _ = case_of_foreign_pair(before, after, Settings(), held, False, torch.device("cpu"))
+    chances = torch.tensor(case.learner.answers(case.after, case.forget).logits).softmax(1)
+    assert np.allclose(chances, after.predict_proba(held["forget"][0]), atol=0.01)
+    verdicts = [
+        fuaudit.attack(before, own, shadows=9, **held).checks["influence"].verdict
+        for own in (before, after)
+    ]
+    assert verdicts == ["fail", "pass"]
+
+
+def test_other_estimators_and_wrong_data_are_refused(in_empty, sets):
+    held, (x, y) = sets
+    tree = DecisionTreeClassifier(max_depth=2)
+    faults = {
+        "pipeline": make_pipeline(clone(tree)).fit(x, y),
+        "fitted": tree,
+        "takes 5 numbers": clone(tree).fit(x[:, :5], y),
+    }
+    for cause, model in faults.items():
+        with pytest.raises(fuaudit.InputError, match=cause):
+            fuaudit.attack(model, model, **held)
+
+
+def test_one_deletion_from_a_tree_shows_in_the_pair_and_not_in_one_model(
+    in_empty, cli, monkeypatch
+):
+    # The forest of 500 trees is slow.
+    monkeypatch.delitem(CLASSIFIERS, "forest")
+    code, out, _ = cli(
+        "one-by-one --data adult --originals 3 --deletions 40 --train-size 800 --json -"
+    )
+    attack = next(
+        own for own in json.loads(out)["attacks"] if own["name"] == "sorted-difference-tree"
+    )
+    assert code == 0
+    assert attack["pair_auc"]["low"] > 0.7 > attack["single_auc"]["high"]
