@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -32,6 +32,8 @@ from fuaudit.cli.outputs import clear_outputs
 from fuaudit.errors import InputError
 
 BAD_INPUT, FAULT = 2, 4
+# Typer has no name for it, and its releases differ in where Click lives.
+USAGE_ERROR = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 
 app = typer.Typer(rich_markup_mode=None, add_completion=False, no_args_is_help=True)
 
@@ -88,7 +90,7 @@ def run(argv: Sequence[str]) -> int:
         for line in error.args:
             print("Error:", printable(line), file=sys.stderr)
         return BAD_INPUT
-    except typer.TyperException as error:
+    except USAGE_ERROR as error:
         message = error.format_message()
         print(f"Error: {message} See --help." if argv else message, file=sys.stderr)
         return BAD_INPUT

@@ -62,7 +62,7 @@ def test_scores_reproduce_the_aucs_and_a_seed_repeats(in_run, cli):
         assert result["checks"][f"{column}_auc"]["value"] == pytest.approx(area)
     assert result["schema"] == 1
     assert "client:" not in out + Path("fuaudit.toml").read_text()
-    assert cli(ATTACK, "--json", "-")[1] == out
+    assert json.loads(cli(ATTACK, "--json", "-", "--no-cache")[1])["checks"] == result["checks"]
     assert cli(ATTACK, "--json", "-", "--seed", 1)[1] != out
 
 

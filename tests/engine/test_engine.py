@@ -83,7 +83,7 @@ def test_matches_a_plain_pytorch_loop(model, recipe):
 
 def test_mapped_convolutions_as_on_a_gpu_match_a_plain_loop():
     engine = toy_engine(MODELS["cnn"][0])
-    engine.strategy = Strategy(MappedStack, 8)
+    engine.strategy = Strategy(MappedStack, 8, 2**30)
     tasks = unequal_tasks(engine, RECIPES[1])
     for task, trained in zip(tasks, engine.train(tasks), strict=True):
         assert_same(trained, plain_loop(engine, task))

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -62,7 +63,9 @@ def test_an_interrupted_audit_leaves_no_process_and_is_resumed(in_run, tmp_path,
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     options = ["--shadows", "400", "--workers", "2", "--json", "result.json", "--quiet"]
     command = [sys.executable, "-m", "fuaudit", "attack", *PAIR, *options]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+    # A shell's background job ignores Ctrl-C, and so would its children.
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=heeding) as process:
         until(lambda: any(path.suffix == ".npz" for path in Cache().entries()))
         workers = psutil.Process(process.pid).children()
         process.send_signal(stop)
@@ -121,33 +124,39 @@ def free_port():
         return server.getsockname()[1]
 
 
+CLUSTER = """
+import sys
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+cluster.add_node(include_dashboard=False, ray_client_server_port=int(sys.argv[1]))
+print(cluster.add_node().all_processes["raylet"][0].process.pid, flush=True)
+input()
+"""
+
+
 @pytest.fixture
 def cluster():
-    """Two nodes on loopback, and its address."""
-    ray, port, client = Path(sys.executable).with_name("ray"), free_port(), free_port()
-    node = [ray, "start", "--block", "--num-cpus=1", "--object-store-memory=300000000"]
-    head = ["--head", f"--port={port}", f"--ray-client-server-port={client}"]
-    head += ["--include-dashboard=false"]
+    """Two nodes on loopback: the address, and the second node's process."""
+    port = free_port()
+    command = [sys.executable, "-c", CLUSTER, str(port)]
     with keeping_to_this_machine():
-        nodes = []
+        parent = psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         try:
-            for own in (head, [f"--address=127.0.0.1:{port}"]):
-                nodes.append(psutil.Popen([*node, *own], stdout=subprocess.PIPE, text=True))
-                assert any("Ray runtime started" in line for line in nodes[-1].stdout)
-            yield f"ray://127.0.0.1:{client}", nodes
+            yield f"ray://127.0.0.1:{port}", psutil.Process(int(parent.stdout.readline()))
         finally:
-            for own in [own for node in nodes for own in (node, *node.children(recursive=True))]:
+            for own in (*parent.children(recursive=True), parent):
                 with suppress(psutil.NoSuchProcess):
                     own.kill()
 
 
 def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(in_run, local, cluster):
-    address, nodes = cluster
+    address, node = cluster
 
     def working():
-        for own in nodes[1].children(recursive=True):
+        for own in node.children(recursive=True):
             with suppress(psutil.Error):
-                if own.cmdline()[0].startswith("ray::_call"):
+                if "".join(own.cmdline()).startswith("ray::_call"):
                     return own
 
     options = ["--shadows=8", "--no-cache", "--workers", address, "--json=result.json", "--no-gate"]
