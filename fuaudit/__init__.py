@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fuaudit.api.one_by_one import one_by_one
     from fuaudit.api.purge import purge
     from fuaudit.api.reconstruct import reconstruct
+    from fuaudit.api.record_flower import record_flower
     from fuaudit.api.train import train
     from fuaudit.api.unlearn import unlearn
     from fuaudit.api.verifi import verifi
@@ -36,6 +37,7 @@ __all__ = [
     "one_by_one",
     "purge",
     "reconstruct",
+    "record_flower",
     "train",
     "unlearn",
     "verifi",

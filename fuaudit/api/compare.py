@@ -13,8 +13,8 @@ from fuaudit.audit.result import Input
 from fuaudit.data.dataset import people_of
 from fuaudit.errors import InputError
 from fuaudit.families import family_of
+from fuaudit.federated.folder import holds_run
 from fuaudit.federated.own_training import OwnTraining
-from fuaudit.federated.run import holds_run
 from fuaudit.files import SETTINGS_FILE, PathLike
 from fuaudit.settings import Settings
 from fuaudit.settings_file import refuse_loosening

@@ -101,10 +101,10 @@ def defend(
         if pair.run and entry:
             defenses = [own for own in chosen_one.setting if own.stage == "release"]
             save_after(
-                pair.run,
+                pair.folder,
                 path,
                 chosen_one.after,
-                Origin(entry.request, pair.case.unlearners[0], defenses),
+                Origin(entry.request, pair.case.unlearners[0], defenses, (), pair.run.federation),
             )
         else:
             save_tensors(path, pair.case.engine.architecture.as_saved(chosen_one.after))

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from fuaudit.api.attack import attack
-from fuaudit.api.unlearn import UnlearnResult, unlearn
+from fuaudit.api.unlearn import unlearn
+from fuaudit.api.unlearn_result import UnlearnResult
 from fuaudit.api.write_report import write_report
 from fuaudit.audit.result import AuditResult
 from fuaudit.errors import InputError
+from fuaudit.federated.folder import AFTER, holds_run
 from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.run import AFTER, holds_run, read_manifest
+from fuaudit.federated.run import Manifest
 from fuaudit.files import PathLike, sha256, write_whole
 from fuaudit.schema import Result
 
@@ -28,7 +30,7 @@ def demo(
     """Train on the bundled MNIST, remove a client with FedEraser, audit, and write a report."""
     folder = Path(dir)
     if holds_run(folder):
-        if read_manifest(folder).data.source != "mnist":
+        if Manifest.read(folder).data.source != "mnist":
             raise InputError(f"{folder}: holds a run of your own. Give the demo another --dir.")
         # The demo may repeat itself, but replaces nothing else.
         made = (folder / AFTER).exists() and Ledger(folder).entries().get(sha256(folder / AFTER))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from fuaudit.data.partitions import Role, Split
 from fuaudit.data.requests import Scope, is_request, resolve_request
 from fuaudit.data.tables import column_key
 from fuaudit.errors import InputError, Problems
+from fuaudit.federated.folder import holds_recording, holds_run
+from fuaudit.federated.ledger import Ledger
 from fuaudit.intake.estimators import estimator_case, is_estimator
 from fuaudit.intake.foreign import foreign_case
 from fuaudit.intake.sets import Sets, join
@@ -26,7 +29,7 @@ from fuaudit.models.loading import check_same_layout, weights_for
 from fuaudit.models.specs import Model, for_checkpoint
 from fuaudit.seeds import generator
 from fuaudit.settings import Settings
-from fuaudit.unlearners import create_unlearner, mixed_unlearners
+from fuaudit.unlearners import UNLEARNERS, create_unlearner, mixed_unlearners
 from fuaudit.unlearners.suitability import Situation
 
 
@@ -35,10 +38,17 @@ def case_of_foreign_pair(
     after: Weights,
     settings: Settings,
     held: Mapping[str, Any],
-    beside_run: bool,
+    folder: Path,
     device: torch.device,
 ) -> tuple[Case, dict[str, Input]]:
     problems, options, group = Problems(), settings.model, settings.data.group
+    beside_run = holds_run(folder) or holds_recording(folder)
+    if holds_recording(folder) and any(
+        term.lower().startswith("client:") for term in settings.data.forget
+    ):
+        raise InputError(
+            f"{folder}: a recording has no records. Give the client's as --forget FILE."
+        )
     if group:
         drop = list({column_key(name): name for name in [*settings.data.drop, group]}.values())
         settings = settings.under({"data": settings.data.under({"drop": drop})})
@@ -63,9 +73,14 @@ def case_of_foreign_pair(
         transform = function(held.get("transform", settings.data.transform))
         trainer = function(held.get("trainer", settings.training.trainer))
         named = held.get("unlearner", settings.audit.unlearner)
+        own = None
+        if holds_recording(folder) and "after" in checkpoints and not named:
+            entry = Ledger(folder).entries().get(checkpoints["after"].sha256)
+            if entry and entry.method in UNLEARNERS:
+                named, own = entry.method, entry.settings
         # A user's trainer cannot be cut short, so the methods that heal are left out.
         unlearners = (
-            [create_unlearner(named, stored=settings.methods)]
+            [create_unlearner(named, own, settings.methods)]
             if named
             else mixed_unlearners()[: 2 if trainer else None]
         )

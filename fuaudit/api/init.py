@@ -10,7 +10,7 @@ from fuaudit.api.arguments import PairArguments, in_memory, with_arguments
 from fuaudit.api.inspect import inspect
 from fuaudit.audit.checks import CHECKS
 from fuaudit.errors import InputError
-from fuaudit.federated.run import holds_run
+from fuaudit.federated.folder import holds_run
 from fuaudit.files import SETTINGS_FILE, PathLike, write_whole
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.loading import check_same_layout

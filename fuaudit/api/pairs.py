@@ -16,8 +16,9 @@ from fuaudit.defenses.released import defended
 from fuaudit.engine import budget
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import FILES_READ, InputError
+from fuaudit.federated.folder import holds_run
 from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.run import Run, holds_run
+from fuaudit.federated.run import Run
 from fuaudit.files import SETTINGS_FILE, PathLike
 from fuaudit.models.checkpoints import Weights
 from fuaudit.settings import AuditOptions, Limits
@@ -37,8 +38,7 @@ class ReadPair:
     @property
     def method(self) -> str:
         """The one that made the after model, as far as the run recorded it or the user said."""
-        entry = self.run and Ledger(self.run.folder).entries().get(self.inputs["after"].sha256)
-        if entry:
+        if entry := Ledger(self.folder).entries().get(self.inputs["after"].sha256):
             return ", then ".join([*entry.earlier, entry.method])
         return f"{self.options.unlearner}, as stated" if self.options.unlearner else "not known"
 
@@ -80,7 +80,7 @@ def read_pair(
         )
     else:
         case, inputs = case_of_foreign_pair(
-            before, after, settings, held, holds_run(folder), resolve_device(device)
+            before, after, settings, held, folder, resolve_device(device)
         )
     if any(own.stage != "outputs" or "posteriors" not in case.learner.offers for own in defenses):
         case.engine  # noqa: B018 (refuses any other family)

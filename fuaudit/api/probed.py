@@ -17,8 +17,9 @@ from fuaudit.data.partitions import Role
 from fuaudit.data.requests import is_request
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import FILES_READ, InputError
+from fuaudit.federated.folder import BEFORE, holds_run
 from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.run import BEFORE, holds_run, open_run, read_manifest
+from fuaudit.federated.run import Manifest, open_run
 from fuaudit.files import PathLike
 from fuaudit.intake.subject import Subject, subject_of
 from fuaudit.models.builtin import MODELS
@@ -100,7 +101,7 @@ def read_probed(
         checkpoint if isinstance(checkpoint, torch.nn.Module) else None
     )
     subject = subject_of(
-        old, model, parts, settings, read_manifest(folder).encoding if of_run else None, seed
+        old, model, parts, settings, Manifest.read(folder).encoding if of_run else None, seed
     )
     records = replace(subject.records, x=subject.records.x.to(place), y=subject.records.y.to(place))
     subject = replace(subject, state=on_device(subject.state, place), records=records)

@@ -5,7 +5,9 @@ from pathlib import Path
 from pydantic import Field
 
 from fuaudit.errors import InputError
-from fuaudit.federated.run import BEFORE, HISTORY, holds_run, read_manifest
+from fuaudit.federated.folder import BEFORE, HISTORY, holds_recording, holds_run
+from fuaudit.federated.recording import Recording
+from fuaudit.federated.run import Manifest
 from fuaudit.files import PathLike
 from fuaudit.schema import Result
 
@@ -21,10 +23,11 @@ class PurgeResult(Result):
 def purge(*, dir: PathLike = ".") -> PurgeResult:
     """Delete a run's history for good. Methods that need it are refused from then on."""
     folder = Path(dir)
-    if not holds_run(folder):
+    if not holds_run(folder) and not holds_recording(folder):
         raise InputError(f"{folder}: holds no run. Name its folder with --dir.")
     # The manifest goes first, so that an interrupted purge leaves a sound run and can be repeated.
-    read_manifest(folder).model_copy(update={"history_sha256": [], "is_purged": True}).write(folder)
+    contents = (Manifest if holds_run(folder) else Recording).read(folder)
+    contents.model_copy(update={"history_sha256": [], "is_purged": True}).write(folder)
     files = sorted((folder / HISTORY).glob("*round-*.safetensors*"))
     size = sum(path.lstat().st_size for path in files)
     for path in files:

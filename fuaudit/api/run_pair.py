@@ -19,9 +19,10 @@ from fuaudit.data.requests import FORMS, Request, is_request, resolve_request
 from fuaudit.defenses import parse_defenses
 from fuaudit.defenses.released import defended
 from fuaudit.errors import InputError, some
+from fuaudit.federated.folder import BEFORE
 from fuaudit.federated.history import Level, MemoryHistory
 from fuaudit.federated.ledger import Entry, Ledger
-from fuaudit.federated.run import BEFORE, RECIPE, Run, open_run
+from fuaudit.federated.run import RECIPE, Run, open_run
 from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
 from fuaudit.models.state import State
 from fuaudit.settings import Settings

@@ -15,8 +15,9 @@ from fuaudit.data.tables import column_key
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some
 from fuaudit.families import family_of
+from fuaudit.federated.folder import holds_run
 from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.run import Run, holds_run, open_run
+from fuaudit.federated.run import Run, open_run
 from fuaudit.files import PathLike
 from fuaudit.settings import Settings
 from fuaudit.unlearners.base import Unlearner

@@ -9,9 +9,10 @@ from fuaudit.data.requests import Request
 from fuaudit.data.tensors import serialise
 from fuaudit.defenses.base import Defense
 from fuaudit.errors import FILES_READ, InputError
+from fuaudit.federated.fedavg import Federation
+from fuaudit.federated.folder import BEFORE, HISTORY, PRIVATE
 from fuaudit.federated.ledger import Ledger
 from fuaudit.federated.privacy import Guarantee, guarantee, unit_of
-from fuaudit.federated.run import BEFORE, HISTORY, PRIVATE, Run
 from fuaudit.files import write_whole
 from fuaudit.models.state import State
 from fuaudit.settings_file import relative_to
@@ -25,12 +26,15 @@ class Origin:
     defenses: Sequence[Defense] = ()
     earlier: Sequence[str] = ()
     """The methods of the requests that it follows."""
+    federation: Federation | None = None
+    """How the before model was trained, if fuaudit did that."""
 
-    def privacy(self, run: Run) -> Guarantee | None:
+    @property
+    def privacy(self) -> Guarantee | None:
         """An epsilon only where it still holds."""
-        if not (unit := unit_of(run.federation)):
+        if not self.federation or not (unit := unit_of(self.federation)):
             return None
-        further = self.method.private_training(run.federation.without(self.request.rows))
+        further = self.method.private_training(self.federation.without(self.request.rows))
         if further is None or self.earlier:
             cause = "follows other releases" if self.earlier else "reads data outside it"
             words = (
@@ -39,23 +43,23 @@ class Origin:
             )
             return Guarantee(epsilon=None, unit=unit, statement=words)
         return guarantee(
-            [run.federation, *further],
+            [self.federation, *further],
             "the before model and this after model together. Any further release adds to it",
         )
 
 
-def save_after(run: Run, path: Path, model: State, origin: Origin) -> str:
+def save_after(folder: Path, path: Path, model: State, origin: Origin) -> str:
     """Returns its hash."""
     content = serialise(model)
     digest = hashlib.sha256(content).hexdigest()
-    Ledger(run.folder).record(
+    Ledger(folder).record(
         digest,
         origin.request,
         origin.method.label,
         origin.method.model_dump(by_alias=True, mode="json", fallback=repr),
-        file=relative_to(run.folder)(str(path)),
+        file=relative_to(folder)(str(path)),
         defenses=[str(own) for own in origin.defenses],
-        privacy=origin.privacy(run),
+        privacy=origin.privacy,
         earlier=origin.earlier,
     )
     write_whole(path, content)

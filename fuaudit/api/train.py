@@ -21,16 +21,10 @@ from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some
 from fuaudit.families import family_of
 from fuaudit.families.base import Family
+from fuaudit.federated.folder import BEFORE, PRIVATE, check_unused, keep_private
 from fuaudit.federated.privacy import Guarantee, guarantee
 from fuaudit.federated.resuming import Unfinished, was_written_by_training
-from fuaudit.federated.run import (
-    BEFORE,
-    PRIVATE,
-    SHARING,
-    Manifest,
-    Run,
-    holds_run,
-)
+from fuaudit.federated.run import SHARING, Manifest, Run
 from fuaudit.federated.schemes import parse_scheme
 from fuaudit.files import SETTINGS_FILE, PathLike, write_whole
 from fuaudit.models.builtin import MODELS
@@ -79,12 +73,9 @@ def plan_run(
     folder: Path, arguments: TrainArguments, config: PathLike | None, device: str, force: bool
 ) -> Run:
     """Check everything and share out the data. Nothing is written."""
-    if holds_run(folder):
-        raise InputError(
-            f"{folder}: already holds a run, which is never retrained. Use another --dir."
-        )
-    if (folder / BEFORE).exists() and not force and not was_written_by_training(folder):
-        raise InputError(f"{folder / BEFORE}: exists. Use another --dir, or --force to replace it.")
+    remedy = "Use another --dir, or --force to replace it."
+    is_ours = (folder / BEFORE).exists() and was_written_by_training(folder)
+    check_unused(folder, force or is_ours, remedy)
     settings = with_arguments(settings_for(folder, config, arguments), arguments)
     if unused := settings.for_foreign_pairs():
         raise InputError(
@@ -163,7 +154,7 @@ def _with_optimizer(model: str, training: TrainingOptions) -> TrainingOptions:
 def train_run(run: Run) -> TrainResult:
     learner, unfinished = run.learner, Unfinished(run)
     federation, left = run.federation, 1 - max(0, unfinished.rounds) / run.federation.rounds
-    run.start()
+    keep_private(run.folder)
     if left < 1:
         progress.note(f"Going on from round {unfinished.rounds} of an interrupted training.")
     with progress.stage("Training the federation", len(federation.rows) * federation.epochs * left):

@@ -5,29 +5,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from pydantic import Field
-
 from fuaudit import progress
-from fuaudit.api.arguments import TrainArguments, settings_for
+from fuaudit.api.arguments import TrainArguments, settings_for, with_arguments
 from fuaudit.api.erasure import Erasure, Start, last_after
 from fuaudit.api.run_pair import case_in
 from fuaudit.api.runs import run_in, seed_for
 from fuaudit.api.saving import Origin, check_destination, save_after
-from fuaudit.api.train import TrainResult, train_run
+from fuaudit.api.train import train_run
+from fuaudit.api.unlearn_recorded import unlearn_recorded
+from fuaudit.api.unlearn_result import UnlearnResult
 from fuaudit.audit.case import Case
-from fuaudit.audit.result import Accuracies, AuditResult, Verdict
+from fuaudit.audit.result import Accuracies, Verdict
 from fuaudit.data.dataset import people_of
 from fuaudit.data.partitions import Role
 from fuaudit.data.requests import Scope
 from fuaudit.defenses import Specs, parse_defenses, training_options
 from fuaudit.defenses.released import defended
 from fuaudit.defenses.updates import BatchedRequests
+from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import FILES_READ, InputError, some
-from fuaudit.federated.privacy import Guarantee
-from fuaudit.federated.run import AFTER, BEFORE, holds_run
+from fuaudit.federated.folder import AFTER, BEFORE, holds_recording, holds_run
 from fuaudit.files import SETTINGS_FILE, PathLike
 from fuaudit.models.state import State
-from fuaudit.schema import Result
 from fuaudit.seeds import new_secret
 from fuaudit.settings_file import refuse_loosening
 from fuaudit.studies.costs import carry_out
@@ -36,43 +35,6 @@ from fuaudit.unlearners import UNLEARNERS, Method, create_unlearner
 from fuaudit.unlearners.base import Unlearner, Uploaded
 from fuaudit.unlearners.deletion import Deletion
 from fuaudit.unlearners.redistill import Redistill
-
-
-class UnlearnResult(Result):
-    schema_version: int = Field(default=1, alias="schema")
-    method: str
-    settings: dict[str, Any]
-    before: Path
-    """The model that it started from."""
-    after: Path | None
-    """None where the client's own audit did not pass."""
-    upload: Path | None
-    sha256: str | None
-    defenses: list[str]
-    privacy: Guarantee | None
-    attempts: list[AuditResult]
-    """The client's own audits, with `verify`. The last is the verdict."""
-    forgotten: int
-    columns: list[str]
-    """Those that went, where clients own columns and not records."""
-    measure: str
-    holders: int
-    """The clients that held them."""
-    never_trained: int
-    """Rows that the request listed, but that were not training rows."""
-    accuracy: dict[str, Accuracies]
-    seconds: float
-    rounds: int
-    bytes_sent: int
-    history_remains: bool
-    """Whether the run still has a history, which encodes the forgotten records."""
-    trained: TrainResult | None
-    """The run, if this call had to train it."""
-    request: list[str] = Field(exclude=True)
-
-    @property
-    def exit_code(self) -> int:
-        return self.attempts[-1].exit_code if self.attempts else 0
 
 
 def unlearn(
@@ -115,6 +77,13 @@ def unlearn(
     start = last_after(folder) if continue_ else Start(folder / BEFORE)
     path, sent = _destinations(out, upload, unlearner, start, folder, force)
 
+    if holds_recording(folder):
+        if asked:
+            raise InputError("--defense: on a recording, `fuaudit defend` applies it afterwards.")
+        request, given = forget or found.data.forget, with_arguments(found, arguments)
+        place = resolve_device(device)
+        return unlearn_recorded(folder, unlearner, request, start, path, given, arguments, place)
+
     in_training: Any = training_options(asked)
     run = run_in(folder, found, arguments | in_training, config, device, force, unlearner)
     seed = seed_for(run, arguments)
@@ -142,12 +111,12 @@ def unlearn(
         work = len(retained) * unlearner.epochs(federation)
         with progress.stage(f"Unlearning with {unlearner.label}", work):
             outcome = carry_out(defended(unlearner, defenses, new_secret()), deletion)
-    origin, digest = Origin(erasure.whole, unlearner, defenses, start.earlier), None
+    origin, digest = Origin(erasure.whole, unlearner, defenses, start.earlier, federation), None
     if sent and isinstance(unlearner, Uploaded) and outcome.tally.upload:
         cut_short = replace(origin, method=unlearner.until_upload())
-        save_after(run, sent, outcome.tally.upload, cut_short)
+        save_after(folder, sent, outcome.tally.upload, cut_short)
     if not audits or audits[-1].verdict == Verdict.PASS:
-        digest = save_after(run, path, outcome.after, origin)
+        digest = save_after(folder, path, outcome.after, origin)
 
     columns = run.manifest.encoding.names_of(learner.inputs_owned_by(erasure.holders))
 
@@ -164,7 +133,7 @@ def unlearn(
         after=path if digest else None,
         upload=sent,
         defenses=[str(own) for own in defenses],
-        privacy=origin.privacy(run),
+        privacy=origin.privacy,
         attempts=audits,
         sha256=digest,
         forgotten=0 if columns else len(rows),

@@ -12,7 +12,7 @@ from fuaudit.api.run_pair import arena_in
 from fuaudit.api.runs import request_in, run_in, seed_for, situation_of
 from fuaudit.api.train import train_run
 from fuaudit.errors import InputError, pick
-from fuaudit.federated.run import holds_run
+from fuaudit.federated.folder import holds_run
 from fuaudit.files import PathLike
 from fuaudit.studies.markers import MARKERS
 from fuaudit.studies.result import VerifiResult

@@ -35,7 +35,7 @@ BAD_INPUT, FAULT = 2, 4
 # Typer has no name for it, and its releases differ in where Click lives.
 USAGE_ERROR = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 
-app = typer.Typer(rich_markup_mode=None, add_completion=False, no_args_is_help=True)
+app = typer.Typer(rich_markup_mode=None, no_args_is_help=True)
 
 
 def _ending_in(example: str) -> str:
@@ -104,6 +104,10 @@ def run(argv: Sequence[str]) -> int:
 
 
 def main() -> None:
+    is_completing = "_FUAUDIT_COMPLETE" in os.environ and not sys.argv[1:]
+    if is_completing or {"--show-completion", "--install-completion"} & {*sys.argv[1:2]}:
+        # These end by exiting, which `run` would take for a crash.
+        app(prog_name="fuaudit")
     # The libraries make a million lasting objects, and collecting among them costs a second.
     gc.set_threshold(200_000)
     # Large tensors in huge pages, which spares a virtual machine many costly page faults.

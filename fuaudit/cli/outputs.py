@@ -76,7 +76,10 @@ def _check_output(
 ) -> None:
     place = path.resolve()
     taken = place in {other.resolve() for other in inputs}
-    of_a_run = any(p.name == "private" and (p / "run.json").exists() for p in place.parents)
+    of_a_run = any(
+        p.name == "private" and ((p / "run.json").exists() or (p / "recording.json").exists())
+        for p in place.parents
+    )
     if taken or of_a_run or path.suffix.lower() in never or path.is_dir():
         raise InputError(f"{path}: a result may not take this file's place. Choose another name.")
 

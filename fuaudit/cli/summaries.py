@@ -11,7 +11,7 @@ from rich.text import Text
 from fuaudit.api.catalog import AttackEntry, Catalog, DefenseEntry, Entry, UnlearnerEntry
 from fuaudit.api.inspect import InspectResult
 from fuaudit.api.train import TrainResult
-from fuaudit.api.unlearn import UnlearnResult
+from fuaudit.api.unlearn_result import UnlearnResult
 from fuaudit.errors import some
 from fuaudit.families import FAMILIES
 from fuaudit.report.terminal import render_audit
@@ -53,7 +53,7 @@ def render_unlearning(result: UnlearnResult) -> Group:
     for name, accuracies in result.accuracy.items():
         table.add_row(name, *("-" if value is None else f"{value:.1%}" for _, value in accuracies))
     if not result.attempts:
-        return Group(*lines, "", table, "")
+        return Group(*lines, "", table, "") if result.accuracy else Group(*lines, "")
     verdicts = some(own.verdict for own in result.attempts)
     return Group(
         *lines,
@@ -74,6 +74,7 @@ def next_steps(result: UnlearnResult, folder: Path) -> list[str]:
         return []
     place = ["--dir", folder] * (folder != Path())
     beside = place * (result.before.parent != folder)
+    beside += ["--forget", "THEIR_RECORDS", "--shadow", "OTHER_RECORDS"] * result.is_recorded
     lines = [
         "A server has more data. For its audit:"
         if result.attempts

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -15,16 +16,20 @@ HEADER_WITHIN = 100
 _INDEX = re.compile(r"|unnamed: \d+|__index_level_\d+__")
 
 
+@lru_cache(1 << 16)
 def column_key(name: str) -> str:
     """Names match whatever their case and their spaces, hyphens or underscores."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
-def find_column(source: str, columns: Iterable[str], name: str) -> str:
+def find_column(source: str, columns: Collection[str], name: str) -> str:
+    if name in columns:
+        return name
     names = list(columns)
     for same in (str.strip, column_key):
+        wanted = same(name)
         for column in names:
-            if same(column) == same(name):
+            if same(column) == wanted:
                 return column
     raise InputError(f"{source}: there is no column {name!r}. Its columns are: {some(names, 20)}.")
 

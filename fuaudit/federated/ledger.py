@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from fuaudit.arrays import Rows
 from fuaudit.data.requests import Request
 from fuaudit.errors import reading
+from fuaudit.federated.folder import AFTER, PRIVATE
 from fuaudit.federated.privacy import Guarantee
-from fuaudit.federated.run import AFTER, PRIVATE
 from fuaudit.files import write_whole
 
 

@@ -9,8 +9,9 @@ from fuaudit.data.tensors import load_tensors, save_tensors
 from fuaudit.engine.keys import key_of
 from fuaudit.engine.task import Program
 from fuaudit.federated.fedavg import Scheme, fedavg
+from fuaudit.federated.folder import BEFORE, HISTORY, PRIVATE
 from fuaudit.federated.history import Round
-from fuaudit.federated.run import BEFORE, HISTORY, PRIVATE, Run
+from fuaudit.federated.run import Run
 from fuaudit.files import sha256, write_whole
 from fuaudit.models.state import State, on_device
 

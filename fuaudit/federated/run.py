@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import torch
-from pydantic import BaseModel
 
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import Encoding
@@ -19,10 +18,11 @@ from fuaudit.data.tensors import save_tensors
 from fuaudit.engine.engine import Engine
 from fuaudit.engine.learner import Learner
 from fuaudit.engine.task import Recipe
-from fuaudit.errors import InputError, reading
+from fuaudit.errors import InputError
 from fuaudit.families import family_of, options_of
 from fuaudit.families.base import Family
 from fuaudit.federated.fedavg import Federation, Scheme
+from fuaudit.federated.folder import BEFORE, HISTORY, MANIFEST, SPLIT, Contents
 from fuaudit.federated.history import StoredHistory
 from fuaudit.federated.own_training import OwnTraining
 from fuaudit.federated.privacy import protected
@@ -34,24 +34,19 @@ from fuaudit.models.outputs import reading_logits
 from fuaudit.models.specs import for_data
 from fuaudit.models.state import State
 from fuaudit.seeds import new_secret
-from fuaudit.settings import FORMAT, DataOptions, ModelOptions, Settings, TrainingOptions
+from fuaudit.settings import DataOptions, ModelOptions, Settings, TrainingOptions
 from fuaudit.settings_file import with_paths, within, write_settings
 from fuaudit.usercode import names_code, running, same_code
 
-BEFORE = "before.safetensors"
-AFTER = "after.safetensors"
-HISTORY = "history"
-PRIVATE = "private"
-MANIFEST = f"{PRIVATE}/run.json"
-SPLIT = f"{PRIVATE}/split.safetensors"
 SHARING = {"clients", "partition", "train_size", "seed"}
 RECIPE = {"optimizer", "lr", "momentum", "weight_decay", "epochs", "batch_size"}
 
 
-class Manifest(BaseModel):
+class Manifest(Contents):
     """What was really trained. Users edit `fuaudit.toml`, so it cannot vouch for that."""
 
-    format: int = FORMAT
+    file = MANIFEST
+
     data: DataOptions
     model: ModelOptions
     training: TrainingOptions
@@ -60,8 +55,6 @@ class Manifest(BaseModel):
     data_sha256: str
     split_sha256: str = ""
     before_sha256: str = ""
-    history_sha256: list[str] = []
-    is_purged: bool = False
     secret: int = 0
     """Seeds the noise of the defenses in training."""
 
@@ -69,9 +62,6 @@ class Manifest(BaseModel):
     def holds_updates(self) -> bool:
         is_plain = self.training.scheme == Scheme.name
         return is_plain and self.training.history == "updates" and not self.is_purged
-
-    def write(self, folder: Path) -> None:
-        write_whole(folder / MANIFEST, self.model_dump_json(indent=1, exclude_none=True))
 
     def settings(self, folder: Path) -> Settings:
         """With paths from the current folder, where the manifest has them from the run's."""
@@ -166,12 +156,6 @@ class Run:
             )
         return self.learner.load(read_checkpoint(path))
 
-    def start(self) -> None:
-        """Both folders tell of individual records, so they stay out of version control."""
-        for name in (PRIVATE, HISTORY):
-            if not (self.folder / name / ".gitignore").exists():
-                write_whole(self.folder / name / ".gitignore", "*\n")
-
     def resume(self, history_sha256: list[str], secret: int) -> None:
         self.manifest.history_sha256[:], self.manifest.secret = history_sha256, secret
         # It was made with another secret.
@@ -198,27 +182,9 @@ def recipe_of(training: TrainingOptions) -> Recipe:
     return Recipe(**training.model_dump(include=RECIPE))
 
 
-def holds_run(folder: Path) -> bool:
-    return (folder / MANIFEST).exists()
-
-
-def read_manifest(folder: Path) -> Manifest:
-    class Version(BaseModel):
-        format: int
-
-    path = folder / MANIFEST
-    with reading(path, "a run's manifest", "Restore it, or train again in another --dir."):
-        text = path.read_bytes()
-        if (found := Version.model_validate_json(text).format) != FORMAT:
-            raise InputError(
-                f"{path}: has format {found}, and this fuaudit reads {FORMAT}. Upgrade it."
-            )
-        return Manifest.model_validate_json(text)
-
-
 def open_run(folder: Path, settings: Settings, device: torch.device) -> Run:
     """`settings` may say where the data has moved to, and must vouch for any code."""
-    manifest = read_manifest(folder)
+    manifest = Manifest.read(folder)
     stored = manifest.settings(folder)
     model = str(stored.model.name)
     if names_code(model) and not same_code(model, settings.model.name):

@@ -9,13 +9,12 @@ from fuaudit.audit.case import Case
 from fuaudit.audit.matching import draw_alike
 from fuaudit.audit.preparation import default_shadows
 from fuaudit.data.dataset import people_of
-from fuaudit.data.encoding import positions
-from fuaudit.data.records import Records
+from fuaudit.data.requests import Scope
 from fuaudit.engine.cache import Cache
 from fuaudit.engine.engine import Engine
 from fuaudit.errors import InputError, Problems, some
 from fuaudit.intake import prechecks
-from fuaudit.intake.settling import TRIAL_RECORDS, ForeignPair, described, settle
+from fuaudit.intake.settling import TRIAL_RECORDS, ForeignPair, described, records_for, settle
 from fuaudit.intake.training import own_trainer, plan_training, share_out
 from fuaudit.models.loading import starting_from, weights_for
 from fuaudit.models.scores import margins
@@ -41,8 +40,7 @@ def foreign_case(
             "shadows on. Give about as many as the model trained on."
         )
     trial, equals = settle(pair, settings, device, problems)
-    x = trial.candidate.typed(trial.feeding.encode(np.arange(len(sets.data))))
-    records = Records(x, torch.from_numpy(positions(sets.data.labels, trial.classes)), sets.data)
+    records = records_for(trial, sets)
     architecture = trial.architecture
     if pair.init:
         with problems.noted():
@@ -93,6 +91,7 @@ def foreign_case(
         shares,
         options,
         trainer,
+        unlearners[0].scopes == {Scope.CLIENT},
         pair.init is not None,
         shadows,
         seed,

@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
+from fuaudit.data.encoding import positions
+from fuaudit.data.records import Records
 from fuaudit.errors import Problems, some
 from fuaudit.intake import prechecks
 from fuaudit.intake.feedings import feedings, other_normalisations
@@ -87,6 +90,11 @@ def settle(
         )
     names = (own.architecture.name for own in equals if own.candidate is not trial.candidate)
     return trial, list(dict.fromkeys(name.partition(" with ")[2] for name in names))
+
+
+def records_for(trial: Trial, sets: Sets) -> Records:
+    x = trial.candidate.typed(trial.feeding.encode(np.arange(len(sets.data))))
+    return Records(x, torch.from_numpy(positions(sets.data.labels, trial.classes)), sets.data)
 
 
 def described(trial: Trial) -> str:

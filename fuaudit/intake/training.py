@@ -85,6 +85,7 @@ def plan_training(
     shares: Shares,
     options: TrainingOptions,
     trainer: Trainer | None,
+    of_a_client: bool,
     fine_tuned: bool,
     shadows: int,
     seed: int,
@@ -106,7 +107,7 @@ def plan_training(
 
     clients = (options.clients or DEFAULT_CLIENTS) if federated else 1
     # A forget set of about a client's size is taken to be a client.
-    is_client = federated and deleted >= 0.5 * (deleted + len(retained)) / clients
+    is_client = federated and (of_a_client or deleted >= 0.5 * (deleted + len(retained)) / clients)
     partition = "iid" if options.partition.startswith("by:") else options.partition
     place = rng.permutation(len(retained))
     holders = assign_clients(

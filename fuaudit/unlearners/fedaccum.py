@@ -23,11 +23,12 @@ class FedAccum(Unlearner):
     """The paper keeps every other round, which halves the training and costs much accuracy."""
 
     def unlearn(self, deletion: Deletion) -> Program[State]:
-        history, parameters = deletion.history, deletion.engine.architecture.parameter_names
+        history = deletion.history
         model = history[0].model
+        statistics = {name for name in model if name.rpartition(".")[2].startswith("running_")}
         for number, stored in rounds_of_the_others(deletion, self.interval):
-            if not stored.updates.keys() <= parameters:
+            if statistics:
                 # Running statistics do not add up: the clients' own of this round are taken.
-                model = history[number - 1].model | only(model, parameters)
+                model = model | only(history[number - 1].model, statistics)
             model = moved(model, stored.updates, stored.weights)
         return at_once(model)

@@ -1,15 +1,11 @@
 """The gate on the default run and on ten other seeds, and FedEraser beside retraining.
 
-python tests/benchmarks/default_run.py gate | federaser | commands
+python tests/benchmarks/default_run.py gate | federaser
 """
 
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from pathlib import Path
 
 
 def gate():
@@ -53,20 +49,5 @@ def federaser():
         )
 
 
-def commands():
-    program = Path(sys.executable).with_name("fuaudit")
-    lines = ["--help", "unlearn --method federaser", "attack before.safetensors after.safetensors"]
-    with tempfile.TemporaryDirectory() as folder:
-        for line in lines:
-            started = time.perf_counter()
-            output = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            process = subprocess.Popen([program, *line.split()], cwd=folder, **output)
-            _, status, usage = os.wait4(process.pid, 0)
-            print(
-                f"fuaudit {line}: {time.perf_counter() - started:.2f} s, "
-                f"{usage.ru_maxrss / 2**20:.2f} GB, exit {os.waitstatus_to_exitcode(status)}"
-            )
-
-
 if __name__ == "__main__":
-    {"gate": gate, "federaser": federaser, "commands": commands}[sys.argv[1]]()
+    {"gate": gate, "federaser": federaser}[sys.argv[1]]()

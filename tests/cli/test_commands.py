@@ -16,15 +16,6 @@ ATTACK = "attack before.safetensors after.safetensors --shadows 4 --attacks dist
 UNTOUCHED = ATTACK.replace("after.", "before.")
 
 
-def test_the_default_run_passes_after_retraining(in_empty, cli):
-    code, out, _ = cli("unlearn --method retrain --json -")
-    assert code == 0
-    assert json.loads(out)["trained"]["test_accuracy"] > 0.9
-    code, out, _ = cli("attack before.safetensors after.safetensors")
-    assert code == 0
-    assert "PASS" in out
-
-
 def test_the_demo_saves_a_result(in_empty, cli):
     code, out, _ = cli("demo --dir demo")
     assert code == 0
@@ -209,3 +200,9 @@ def test_a_newer_run_format_is_refused(in_run, refused):
 def test_names_stay_text_in_the_terminal(in_empty, cli):
     _, out, _ = cli("train --data adult --rounds 1 --train-size 99 --dir", "[red]x\x1b[2J")
     assert "[red]x\\x1b[2J" in out
+
+
+def test_the_shell_completes_commands():
+    words = {"_FUAUDIT_COMPLETE": "complete_bash", "COMP_WORDS": "fuaudit att", "COMP_CWORD": "1"}
+    done = subprocess.run([sys.executable, "-m", "fuaudit"], env=words, capture_output=True)
+    assert (done.returncode, done.stdout.split()) == (0, [b"attack"])

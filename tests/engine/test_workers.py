@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
@@ -140,7 +141,9 @@ def cluster():
     """Two nodes on loopback: the address, and the second node's process."""
     port = free_port()
     command = [sys.executable, "-c", CLUSTER, str(port)]
-    with keeping_to_this_machine():
+    with keeping_to_this_machine(), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        # Or it would leave its address where any later Ray looks for a cluster to join.
+        os.environ["RAY_TMPDIR"] = folder
         parent = psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         try:
             yield f"ray://127.0.0.1:{port}", psutil.Process(int(parent.stdout.readline()))

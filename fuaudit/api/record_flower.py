@@ -1,0 +1,33 @@
+"""`fuaudit.record_flower`."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+from torch import nn
+
+from fuaudit.federated.flower import Bridge
+from fuaudit.federated.recording import Recorder
+from fuaudit.files import PathLike
+from fuaudit.settings import TrainingOptions
+
+Strategy = TypeVar("Strategy")
+
+
+def record_flower(
+    strategy: Strategy,
+    dir: PathLike,
+    *,
+    name_key: str | None = None,
+    model: nn.Module | None = None,
+    **recipe: Any,
+) -> Strategy:
+    """Make a Flower strategy write each round to `dir`, and return it.
+
+    A client's name is what its replies hold under `name_key`, or else its node id. `model` names
+    arrays that are sent as a list. `recipe` is how the clients train (`optimizer`, `lr`, `epochs`,
+    `batch_size` and so on), which spares an audit from fitting it.
+    """
+    training = TrainingOptions.parse(recipe, "record_flower")
+    recorder = Recorder(Path(dir).resolve(), type(strategy).__name__, training)
+    Bridge(recorder, None if model is None else [*model.state_dict()], name_key).attach(strategy)
+    return strategy
