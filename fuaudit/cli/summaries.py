@@ -98,9 +98,10 @@ def next_steps(result: UnlearnResult, folder: Path) -> list[str]:
 
 def render_one_by_one(result: OneByOneResult) -> Group:
     table = plain_table("Attack", "Both models", "Before alone", "DegCount", "DegRate")
+    table.columns[0].overflow = "fold"
     for own in sorted(result.attacks, key=lambda own: -(own.pair_auc.value or 0)):
         areas = (
-            f"{a.value:.2f} ({a.low:.2f} to {a.high:.2f})" for a in (own.pair_auc, own.single_auc)
+            f"{a.value:.2f} ({a.low:.2f}-{a.high:.2f})" for a in (own.pair_auc, own.single_auc)
         )
         table.add_row(own.name, *areas, f"{own.deg_count:.2f}", f"{own.deg_rate:z.2f}")
     basis = (

@@ -59,6 +59,10 @@ def _numbers(
         record = np.argmax(codes == first) + 1
         return InputError(f"{where} has {distinct[first]!r:.40} in record {record}, {problem}.")
 
+    # Plain short numbers, as most columns are, need none of the care below.
+    plain = None if decimal_comma else _cast(distinct)
+    if plain is not None and not np.isnan(plain).any() and distinct.str.len().max() < 16:
+        return plain
     values = distinct.str.lower()
     values = values[~values.isin(MISSING)]
     if values.empty and distinct.str.len().max() > 0:

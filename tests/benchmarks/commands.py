@@ -13,7 +13,7 @@ from pathlib import Path
 PAIR = "before.safetensors after.safetensors"
 EACH = [
     "--help",
-    "train {training}",
+    "train --data {source} --train-size {size}",
     "unlearn --method federaser --forget client:0",
     f"attack {PAIR} --json result.json --no-gate",
     f"attack {PAIR} --no-gate",
@@ -25,7 +25,7 @@ EACH = [
     "compare --methods retrain,pga --seeds 1",
     "verifi --method pga",
     f"defend {PAIR} --defense clip-noise:0.3",
-    "one-by-one {training}",
+    "one-by-one --data {source} --train-size {half}",
     "cache",
     "list",
     "purge",
@@ -44,19 +44,20 @@ def timed(line, folder):
 
 
 def each(data):
-    large = f"--data {data}/nsl_kdd/nsl_kdd.csv.gz --train-size 20000"
-    for training in ("--data adult --train-size 2000", large):
+    for source, size in (("adult", 2000), (data / "nsl_kdd/nsl_kdd.csv.gz", 20000)):
         with tempfile.TemporaryDirectory() as folder:
-            for line in (own.format(training=training) for own in EACH):
+            for line in (
+                own.format(source=source, size=size, half=min(size, 10000)) for own in EACH
+            ):
                 print(f"{line}: {timed(line, folder)}", flush=True)
 
 
 def growth(data):
     for size, clients, shadows in [
-        (4000, 10, 16),
-        (40000, 10, 16),
-        (4000, 100, 16),
-        (4000, 10, 160),
+        (2000, 10, 16),
+        (20000, 10, 16),
+        (2000, 100, 16),
+        (2000, 10, 160),
     ]:
         lines = [
             f"train --data {data}/nsl_kdd/nsl_kdd.csv.gz --train-size {size} --clients {clients}",

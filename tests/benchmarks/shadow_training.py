@@ -10,11 +10,13 @@ import time
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.flop_counter import FlopCounterMode
 
 from fuaudit.data.encoding import fit_encoding
 from fuaudit.data.readers import read_data
 from fuaudit.engine.devices import resolve_device
 from fuaudit.engine.engine import Engine
+from fuaudit.engine.precision import fast_products
 from fuaudit.engine.task import Recipe, Task
 from fuaudit.models.builtin import builtin
 
@@ -27,6 +29,7 @@ SETTINGS = [
     ("mnist", "mlp", 32, Recipe("adam", lr=1e-3, epochs=3)),
     ("mnist", "cnn", 4, Recipe(epochs=2)),
 ]
+ON_A_GPU = [("mnist", "cnn", 64, Recipe(epochs=2)), ("mnist", "resnet18", 8, Recipe(epochs=1))]
 
 
 def one_at_a_time(architecture, records, samples, recipe, device):
@@ -45,13 +48,33 @@ def one_at_a_time(architecture, records, samples, recipe, device):
 
 def with_engine(architecture, records, samples, recipe, device):
     engine = Engine(architecture, records, device)
-    engine.train([Task(engine.initial(i), rows, recipe, i) for i, rows in enumerate(samples)])
+    with fast_products():
+        engine.train([Task(engine.initial(i), rows, recipe, i) for i, rows in enumerate(samples)])
+
+
+def peak(device):
+    """Operations a second, in the best of several large products."""
+    square, times = torch.randn(3072, 3072, device=device), []
+    with fast_products():
+        for _ in range(10):
+            started = time.perf_counter()
+            (square @ square)[0, 0].item()
+            times.append(time.perf_counter() - started)
+    return 2 * len(square) ** 3 / min(times)
+
+
+def operations(architecture, records):
+    """Per record, forward and backward."""
+    with FlopCounterMode(display=False) as counter:
+        architecture.seeded(0).eval()(records.x[:1]).sum().backward()
+    return counter.get_total_flops()
 
 
 def main():
     device = resolve_device(sys.argv[1] if len(sys.argv) > 1 else "cpu")
-    rng = np.random.default_rng(0)
-    for name, model, count, recipe in SETTINGS:
+    rng, fastest = np.random.default_rng(0), peak(device)
+    print(f"Peak: {fastest / 1e9:.0f} GFLOP/s")
+    for name, model, count, recipe in SETTINGS + ON_A_GPU * (device.type == "cuda"):
         data = read_data(name)
         encoding = fit_encoding(data)
         records = encoding.encode(data)
@@ -66,9 +89,11 @@ def main():
                     torch.cuda.synchronize()
                 times.append(time.perf_counter() - started)
         loop, engine = (statistics.median(times[1:]) for times in seconds.values())
+        work = operations(architecture, records) * count * RECORDS * recipe.epochs
         print(
             f"{name} {model} {recipe.optimizer}, {count} models: loop {loop:.2f} s, "
-            f"engine {engine:.2f} s, {loop / engine:.1f}x",
+            f"engine {engine:.2f} s, {loop / engine:.1f}x, {work / engine / fastest:.0%} of "
+            f"the peak",
             flush=True,
         )
 
