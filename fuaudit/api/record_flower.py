@@ -28,6 +28,7 @@ def record_flower(
     `batch_size` and so on), which spares an audit from fitting it.
     """
     training = TrainingOptions.parse(recipe, "record_flower")
-    recorder = Recorder(Path(dir).resolve(), type(strategy).__name__, training)
+    # Node ids may change when a server restarts, and one client would then count as two.
+    recorder = Recorder(Path(dir).resolve(), type(strategy).__name__, training, bool(name_key))
     Bridge(recorder, None if model is None else [*model.state_dict()], name_key).attach(strategy)
     return strategy

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
+
 from fuaudit import progress
 from fuaudit.api.arguments import TrainArguments, settings_for, with_arguments
 from fuaudit.api.erasure import Erasure, Start, last_after
@@ -25,6 +27,7 @@ from fuaudit.defenses.updates import BatchedRequests
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import FILES_READ, InputError, some
 from fuaudit.federated.folder import AFTER, BEFORE, holds_recording, holds_run
+from fuaudit.federated.ledger import Ledger
 from fuaudit.files import SETTINGS_FILE, PathLike
 from fuaudit.models.state import State
 from fuaudit.seeds import new_secret
@@ -111,6 +114,7 @@ def unlearn(
         work = len(retained) * unlearner.epochs(federation)
         with progress.stage(f"Unlearning with {unlearner.label}", work):
             outcome = carry_out(defended(unlearner, defenses, new_secret()), deletion)
+    previous = Ledger(folder).latest()
     origin, digest = Origin(erasure.whole, unlearner, defenses, start.earlier, federation), None
     if sent and isinstance(unlearner, Uploaded) and outcome.tally.upload:
         cut_short = replace(origin, method=unlearner.until_upload())
@@ -118,7 +122,7 @@ def unlearn(
     if not audits or audits[-1].verdict == Verdict.PASS:
         digest = save_after(folder, path, outcome.after, origin)
 
-    columns = run.manifest.encoding.names_of(learner.inputs_owned_by(erasure.holders))
+    columns = learner.input_names(learner.inputs_owned_by(erasure.holders))
 
     def accuracies(state: State) -> Accuracies:
         parts = {"forget": rows, "retain": retained, "test": run.split.rows(Role.HOLDOUT)}
@@ -140,6 +144,7 @@ def unlearn(
         columns=columns,
         measure=learner.measure,
         holders=len(erasure.holders),
+        brought_back=len(np.setdiff1d(previous.rows if previous else [], erasure.whole.rows)),
         never_trained=erasure.request.never_trained,
         accuracy={name: accuracies(state) for name, state in stages.items() if state},
         seconds=outcome.seconds,

@@ -23,6 +23,7 @@ from fuaudit.errors import InputError, Problems, some
 from fuaudit.federated.fedavg import Federation
 from fuaudit.federated.folder import BEFORE, HISTORY
 from fuaudit.federated.history import Round, StoredHistory
+from fuaudit.federated.ledger import Ledger
 from fuaudit.federated.recording import Recording
 from fuaudit.federated.run import recipe_of
 from fuaudit.intake.sets import join
@@ -87,9 +88,18 @@ def unlearn_recorded(
 ) -> UnlearnResult:
     recording = Recording.read(folder)
     _require(method, recording, folder)
-    earlier = start.request.terms if start.request else []
+    last, earlier = Ledger(folder).latest(), start.request.terms if start.request else []
     terms = [forget] if isinstance(forget, str) else [*forget]
-    now, gone = _clients(terms, recording), _clients([*earlier, *terms], recording)
+    terms = terms or (last.terms if last else [])
+    gone = _clients([*earlier, *terms], recording)
+    now = np.setdiff1d(gone, start.gone)
+    if not len(now):
+        raise InputError("--continue: needs a --forget that names a client still in the model.")
+    if last and np.setdiff1d(last.rows, gone).size:
+        raise InputError(
+            f"This would bring back {some(own for own in last.terms if own not in terms)}, removed "
+            f"earlier. Use --continue. If that was a mistake, delete {Ledger(folder).folder}."
+        )
     history = StoredHistory(folder / HISTORY, recording.history_sha256, device)
     engine = _servers_engine(folder, method, settings, in_memory(arguments), device)
 

@@ -31,6 +31,8 @@ class UnlearnResult(Result):
     measure: str = "accuracy"
     holders: int
     """The clients that held them."""
+    brought_back: int = 0
+    """Records that the run's last request removed, and this one does not."""
     never_trained: int = 0
     """Rows that the request listed, but that were not training rows."""
     accuracy: dict[str, Accuracies]

@@ -46,7 +46,7 @@ def audit(
             for count in counts:
                 prepared = Prepared(observer, waves.shadows(count), options, blind)
                 made = prepared.shadows.trained + prepared.shadows.cached
-                if made < min(count, usual):
+                if made < count:
                     prepared = _cut_short(prepared)
                 result = judge_pair(prepared, case.after, limits, inputs, baseline)
                 if made < count or count == counts[-1]:

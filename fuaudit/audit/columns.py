@@ -12,7 +12,6 @@ from fuaudit.audit.baseline import check_regression
 from fuaudit.audit.case import Case
 from fuaudit.audit.checks import overruled, skipped
 from fuaudit.audit.controls import FEWEST_RECORDS
-from fuaudit.audit.curves import curves_of
 from fuaudit.audit.gate import accuracy_check, score_checks
 from fuaudit.audit.result import (
     Accuracies,
@@ -113,7 +112,7 @@ def audit_columns(
         assumptions=[METHOD],
         threat=options.threat,
         seed=options.seed,
-        curves=curves_of(sample, new_fit, deletion),
+        columns=learner.input_names(case.columns),
         scores={
             name: RecordScores(rows[own], new_fit[own], None if deletion is None else deletion[own])
             for name, own in {"forget": true, "holdout": false}.items()
@@ -160,9 +159,8 @@ def _dependence(case: Case, old: Floats, new: Floats) -> Check:
     before, after = (float(np.abs(own[1:] - own[0]).mean()) for own in (old, new))
     if after or case.learner.reads(case.after, case.columns):
         reason = "The after model still uses the deleted columns."
-        return Check(
-            value=after / (before or after or 1), limit=0, verdict=Verdict.FAIL, reason=reason
-        )
+        left = after / (before or after or 1)
+        return Check(value=left, low=left, high=left, limit=0, verdict=Verdict.FAIL, reason=reason)
     if not before:
         reason = "Even the before model ignores those columns. Check the order of the two files."
         return Check(limit=0, verdict=Verdict.INCONCLUSIVE, reason=reason)

@@ -41,6 +41,10 @@ def run_controls(
     }
     if case.is_local:
         del controls["shadows_resemble_before"]
+    if kept := case.learner.parts_kept(case.before, case.after):
+        detail = f"{kept:,} of the after model's trees are the before model's, unchanged."
+        remedy = "The vote hides what they hold, but their nodes do not: grow them again."
+        controls["nothing_carried_over"] = _control(False, detail, remedy)
     if is_cut_short:
         detail = "The --budget ran out before the shadows were done."
         remedy = "Give more time, or run it again: those that finished are cached."

@@ -144,6 +144,8 @@ class AuditResult(Result):
     accuracy: dict[str, Accuracies]
     measure: str = "accuracy"
     """What `accuracy` and `accuracy_drop` measure."""
+    columns: list[str] = Field(default_factory=list)
+    """Those that were deleted, where clients own columns and no record left."""
     records: dict[str, int]
     shadow_models: ShadowModels
     inputs: dict[str, Input]

@@ -36,7 +36,7 @@ class Waves:
         self.scored: dict[str, Arrays] = {}
         self.cached: set[str] = set()
         self.workers: Workers | ThisProcess | None = None
-        self.canary = ""
+        self.canaries: dict[Purpose, str] = {}
 
     def close(self) -> None:
         if self.workers:
@@ -63,13 +63,13 @@ class Waves:
         return shadows_of(self.observer, done, trained, cached)
 
     def _score(self, lots: dict[str, Lot]) -> None:
-        if self.cache and lots and not self.canary and holds_code([*lots.values()]):
-            # A user's code is known only by what it does, so the first lot always trains.
-            name = next(iter(lots))
-            self._train({name: lots.pop(name)}, ThisProcess(partial(score_lots, self.observer)))
-            self.canary = key_of(self.scored.get(name))
+        for name, lot in [*lots.items()] if self.cache else []:
+            # A user's code is known only by what it does, so the first lot of a kind always trains.
+            if lot.purpose not in self.canaries and holds_code(lot):
+                self._train({name: lots.pop(name)}, ThisProcess(partial(score_lots, self.observer)))
+                self.canaries[lot.purpose] = key_of(self.scored.get(name))
         for name in [*lots] if self.cache else []:
-            if found := self.cache and self.cache.get(self._key(name)):
+            if found := self.cache and self.cache.get(self._key(name, lots[name])):
                 self.scored[name] = found
                 self.cached.add(name)
                 progress.advance(lots.pop(name).work)
@@ -92,10 +92,10 @@ class Waves:
             for name, found in zip(waves[number], results, strict=True):
                 self.scored[name] = found
                 if cache:
-                    cache.put(self._key(name), found)
+                    cache.put(self._key(name, lots[name]), found)
 
-    def _key(self, lot: str) -> str:
-        return key_of(self._setting, self.canary, lot)
+    def _key(self, name: str, lot: Lot) -> str:
+        return key_of(self._setting, self.canaries.get(lot.purpose), name)
 
     @cached_property
     def _setting(self) -> str:

@@ -24,7 +24,8 @@ MOST_TENSORS = 24
 def render_training(result: TrainResult) -> str:
     return printable(
         f"Trained {result.model} on {result.records['train']:,} records of {result.data}, with "
-        f"{result.clients} clients and {result.rounds} rounds. Test {result.measure}: "
+        f"{result.clients} clients and {result.rounds} round{'s' * (result.rounds > 1)}. Test "
+        f"{result.measure}: "
         f"{result.test_accuracy:.1%}. Wrote {result.before}."
         + (f" {result.privacy.statement}" if result.privacy else "")
     )
@@ -47,6 +48,13 @@ def render_unlearning(result: UnlearnResult) -> Group:
         )
     )
     lines += [result.privacy.statement] if result.privacy else []
+    if result.is_recorded:
+        lines.append("Only recorded rounds are undone, not any training that came before them.")
+    if result.brought_back:
+        lines.append(
+            f"It still holds {result.brought_back:,} records of the last request. To add one "
+            "request to another, use --continue."
+        )
     if result.never_trained:
         lines.append(f"{result.never_trained:,} more listed rows were never trained on.")
     table = plain_table(result.measure.capitalize(), "Forgotten", "Retained", "Unseen")

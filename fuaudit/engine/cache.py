@@ -59,7 +59,7 @@ class Cache:
 
     def put(self, key: str, arrays: Mapping[str, Any]) -> None:
         content = io.BytesIO()
-        np.savez(content, key=f"{key}/{len(arrays)}", allow_pickle=False, **arrays)
+        np.savez(content, key=f"{key}/{len(arrays)}", **arrays)
         with suppress(InputError):
             write_whole(self.folder / f"{key}.npz", content.getvalue(), mode=0o600)
 

@@ -75,6 +75,13 @@ class Learner(ABC):
         """Whether the model visibly uses any of these, on however few records."""
         return False
 
+    def input_names(self, inputs: Rows) -> list[str]:
+        return [*map(str, inputs)]
+
+    def parts_kept(self, before: State, after: State) -> int:
+        """How many of the after model's voters are copies of the before model's."""
+        return 0
+
     def row_changes(self, before: State, after: State, rows: Rows) -> Floats:
         """For a family that offers its own rows: measures of how each record's weights moved."""
         return np.empty((len(rows), 0))

@@ -127,6 +127,9 @@ class Family(Learner, Generic[Own]):
     def fingerprint(self, spare: Rows) -> str:
         return key_of(self.family, self.options, self.records.fingerprints, self.trained)
 
+    def input_names(self, inputs: Rows) -> list[str]:
+        return self.encoding.names_of(inputs)
+
     def inputs(self, rows: Rows, shift: Tensor | None = None) -> Tensor:
         x = self.records.x[rows].flatten(1)
         return x if shift is None else x + shift.flatten(1)

@@ -112,3 +112,7 @@ class Forest(Tree):
     summary = "scikit-learn's random forest, by default with 30 records a leaf"
     kind = RandomForestClassifier
     usual: ClassVar[dict[str, Any]] = {"min_samples_leaf": 30}
+
+    def parts_kept(self, before: State, after: State) -> int:
+        old = set(trees.contents(before))
+        return sum(tree in old for tree in trees.contents(after))

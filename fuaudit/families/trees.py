@@ -66,6 +66,13 @@ def are_sound(state: State, width: int) -> bool:
     )
 
 
+def contents(state: State) -> list[bytes]:
+    """What each tree learnt, wherever it stands in the forest."""
+    starts = np.sort(state["roots"].numpy())[1:]
+    parts = (np.split(state[name].numpy(), starts) for name in ("feature", "threshold", "counts"))
+    return [b"".join(own.tobytes() for own in tree) for tree in zip(*parts, strict=True)]
+
+
 def logits_of(state: State, x: Array) -> Floats:
     """The log of the mean over the trees of each class's share of the leaf."""
     roots, children, feature, threshold, counts = (state[k].numpy() for k in tree_layout(0))

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
 from typing import Any
 
 import torch
@@ -43,11 +44,13 @@ class Bridge:
             getattr(strategy, f"{v}_{step}") for v in ("configure", "aggregate")
         )
 
+        @wraps(configure)
         def configuring(*args: Any, **named: Any) -> Any:
             _, sent, *_ = inspect.signature(configure).bind(*args, **named).args
             self.recorder.begin_round(state_of(sent))
             return configure(*args, **named)
 
+        @wraps(aggregate)
         def aggregating(*args: Any, **named: Any) -> Any:
             call = inspect.signature(aggregate).bind(*args, **named)
             key = [*call.arguments][1]

@@ -68,7 +68,9 @@ def check_unused(folder: Path, may_replace: bool, remedy: str) -> None:
 
 
 def keep_private(folder: Path) -> None:
-    """Both folders tell of individual records, so they stay out of version control."""
+    """Both folders tell of individual records, so they stay out of version control and from
+    other users."""
     for name in (PRIVATE, HISTORY):
         if not (folder / name / ".gitignore").exists():
             write_whole(folder / name / ".gitignore", "*\n")
+            (folder / name).chmod(0o700)

@@ -1,6 +1,7 @@
 """A federation that trained elsewhere, as its server saw it. The records stay with the clients."""
 
 from collections.abc import Mapping
+from math import sqrt
 from pathlib import Path
 
 import torch
@@ -14,6 +15,7 @@ from fuaudit.federated.folder import (
     RECORDING,
     Contents,
     check_unused,
+    holds_recording,
     keep_private,
 )
 from fuaudit.federated.history import Round, StoredHistory
@@ -22,8 +24,10 @@ from fuaudit.models.state import State, differences, moved, squared_distance
 from fuaudit.settings import TrainingOptions
 from fuaudit.settings_file import write_settings
 
-# Averaging in another order, or in half precision, rounds differently.
-ROUNDING = 4
+# Of the weights' length: averaging in another order rounds differently.
+ROUNDING = 5e-7
+# Of a round's step, for half precision.
+UNEXPLAINED = 0.02
 
 
 class Recording(Contents):
@@ -32,6 +36,7 @@ class Recording(Contents):
     strategy: str
     sizes: dict[str, float] = Field(default_factory=dict)
     """What each client last weighed, by its name. Its place here is its number in the history."""
+    updates: int = 0
     obstacle: str | None = None
     """Why the history cannot take a client out again."""
 
@@ -39,38 +44,55 @@ class Recording(Contents):
 class Recorder:
     """After every round, the folder is whole and ready for use."""
 
-    def __init__(self, folder: Path, strategy: str, recipe: TrainingOptions) -> None:
-        check_unused(folder, False, "Record in another folder.")
-        self.folder, self.recipe, self.recording = folder, recipe, Recording(strategy=strategy)
+    def __init__(
+        self, folder: Path, strategy: str, recipe: TrainingOptions, may_resume: bool
+    ) -> None:
+        if may_resume and holds_recording(folder):
+            self.recording = Recording.read(folder)
+        else:
+            check_unused(folder, False, "Record in another folder.")
+            self.recording = Recording(strategy=strategy)
+        self.folder, self.strategy, self.recipe = folder, strategy, recipe
         self.history = StoredHistory(
             folder / HISTORY, self.recording.history_sha256, torch.device("cpu")
         )
         self.model: State = {}
-        self.joined = 0
 
     def begin_round(self, sent: State) -> None:
-        if not self.model:
+        if self.model:
+            if not _is_close(self._fitting("the server", sent), self.model):
+                self._note("the server changed the model between rounds")
+        elif not self.recording.sizes:
             keep_private(self.folder)
             self.model = sent
             self.history.append(Round(sent, [], torch.zeros(0), {}))
-        elif not _is_close(self._fitting("the server", sent), self.model):
-            self._note("the server changed the model between rounds")
+        else:
+            self.model = self.history[len(self.history) - 1].model if len(self.history) else {}
+            if not self.model or not _is_close(self._fitting("the server", sent), self.model):
+                self.model = {}
+                raise InputError(
+                    f"{self.folder}: its history does not end with this model. Start from its "
+                    f"{BEFORE}, or record in another folder."
+                )
 
     def end_round(self, replies: Mapping[str, tuple[State, float]], result: State | None) -> None:
         """`replies` has the model and weight of each client that answered. Without a `result`,
         the round was given up."""
+        if holds_recording(self.folder) and Recording.read(self.folder).is_purged:
+            raise InputError(f"{self.folder}: was purged meanwhile. Record in another folder.")
         latest = Round(self.model, [], torch.zeros(0), {})
         if result is not None:
             latest = self._round(replies, self._fitting("the strategy", result))
         self.history.append(latest)
-        self.model, self.joined = latest.model, self.joined + len(latest.clients)
+        self.model = latest.model
+        self.recording.updates += len(latest.clients)
         if sizes := self.recording.sizes:
             save_tensors(self.folder / BEFORE, self.model)
             rounds = len(self.history) - 1
             seen = {
                 "clients": len(sizes),
                 "rounds": rounds,
-                "participation": max(0.001, round(self.joined / len(sizes) / rounds, 3)),
+                "participation": max(0.001, round(self.recording.updates / len(sizes) / rounds, 3)),
                 # Flower's weights are record counts by custom.
                 "train_size": round(sum(sizes.values())) if min(sizes.values()) > 1 else None,
             }
@@ -85,8 +107,12 @@ class Recorder:
         updates = differences(models, self.model) if models else {}
         weights = torch.tensor([float(sizes[name]) for name in replies])
         weights /= weights.sum()
-        if not _is_close(moved(self.model, updates, weights), result):
-            self._note(f"{self.recording.strategy} does more than average the clients' models")
+        start = _floats(self.model)
+        mean = moved(start, _floats(updates), weights)
+        if not _is_close(mean, result, UNEXPLAINED * _distance(mean, start)):
+            self._note(
+                f"{self.strategy} does more than average the models, or rounds them coarsely"
+            )
         if len(models) > 1 and not any(_distance(own, models[0]) for own in models[1:]):
             self._note("all the clients' models were the same, as under secure aggregation")
         return Round(result, [numbers[name] for name in replies], weights, updates)
@@ -105,14 +131,14 @@ class Recorder:
         self.recording.obstacle = self.recording.obstacle or obstacle
 
 
+def _floats(state: State) -> State:
+    return {name: own.double() for name, own in state.items() if own.is_floating_point()}
+
+
 def _distance(first: State, second: State) -> float:
-    return squared_distance({k: t for k, t in first.items() if t.is_floating_point()}, second)
+    return sqrt(squared_distance(_floats(first), second))
 
 
-def _is_close(first: State, second: State) -> bool:
-    return all(
-        (own - second[name]).float().norm()
-        <= ROUNDING * torch.finfo(own.dtype).eps * (1 + own.float().norm())
-        for name, own in first.items()
-        if own.is_floating_point()
-    )
+def _is_close(first: State, second: State, slack: float = 0) -> bool:
+    length = _distance(first, {name: torch.zeros(()) for name in first})
+    return _distance(first, second) <= ROUNDING * length + slack

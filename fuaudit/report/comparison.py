@@ -6,7 +6,7 @@ import pandas as pd
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from fuaudit.audit.result import Check, Figure
+from fuaudit.audit.result import Check, Figure, Verdict
 from fuaudit.report.terminal import STYLES, bullets
 from fuaudit.report.text import cell, plain_table, printable
 from fuaudit.studies.result import CompareResult, MethodResult, VerifiResult
@@ -54,6 +54,9 @@ def _shown(method: MethodResult, name: str, form: Callable[[float], str]) -> str
         return "-"
     if name not in WITH_MARGIN or own.low is None or own.high is None:
         return form(own.value)
+    if name == "influence":
+        # Its interval is often lopsided.
+        return f"{form(own.value)} ({own.low:z.1f} to {own.high:z.1f})"
     return f"{form(own.value)} ±{form((own.high - own.low) / 2).rstrip('%')}"
 
 
@@ -91,13 +94,21 @@ def render_comparison(result: CompareResult) -> Group:
 
 
 def not_done(result: CompareResult) -> list[str]:
-    return [f"{own.name} {own.status}. {own.reason}" for own in result.methods if own.reason]
+    """Also why any influence is not settled, since methods are chosen by that."""
+    notes = [f"{own.name} {own.status}. {own.reason}" for own in result.methods if own.reason]
+    unsettled: dict[str, list[str]] = {}
+    for own in result.methods:
+        if (check := own.checks.get("influence")) and check.verdict == Verdict.INCONCLUSIVE:
+            unsettled.setdefault(check.reason, []).append(own.name)
+    return notes + [
+        f"{', '.join(names)}: influence is inconclusive. {why}" for why, names in unsettled.items()
+    ]
 
 
 def basis(result: CompareResult) -> str:
     return (
         f"{result.forgotten:,} records of {result.data} removed from {result.model}; "
-        f"{result.threat} threat. Figures are means of {len(result.seeds)} runs, ± half a 95% "
+        f"{result.threat} threat. Seeds: {len(result.seeds)}. Figures are their means, with a 95% "
         "interval, and a verdict is their worst. Passes count training over the retained records. "
         "A method converges within 1 point of the retrained model's accuracy."
     )

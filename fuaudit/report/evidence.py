@@ -8,14 +8,15 @@ from fuaudit.audit.result import AuditResult, Verdict
 from fuaudit.report import audit_charts
 from fuaudit.report.blocks import Block, Bullets, Chart, Charts, Command, Heading, Table, Words
 from fuaudit.report.front_page import plainly
-from fuaudit.report.terminal import check_figures, findings_of
+from fuaudit.report.terminal import check_figures, compared, findings_of
 
 RULE = (
     "A check passes when its whole 95% interval is within the limit, and fails when all of it is "
     "beyond. Otherwise, or when the audit's own controls do not hold, it is inconclusive. "
-    "An AUC is "
-    "the chance that an attack ranks a deleted record above an unseen one: 0.5 is guessing."
+    "An AUC is the chance that an attack ranks "
 )
+OF_RECORDS = "a deleted record above an unseen one: 0.5 is guessing."
+OF_COLUMNS = "a person's true values above false ones: 0.5 is guessing."
 QUESTIONS = {
     "residual": "New model",
     "deletion": "Both models",
@@ -36,7 +37,7 @@ def evidence(result: AuditResult) -> list[Block]:
     drawn = [name for name, own in checks.items() if own.low is not None]
     blocks: list[Block] = [
         Heading("The evidence"),
-        Words(RULE, is_aside=True),
+        Words(RULE + (OF_COLUMNS if result.columns else OF_RECORDS), is_aside=True),
         Table(
             ["Check", "Value", "95% interval", "Limit", "Verdict"],
             [
@@ -82,8 +83,7 @@ def _attacks(result: AuditResult) -> list[Block]:
         for own in result.attacks
     ]
     sizes = (
-        f"{result.records['forget']:,} deleted records were compared with "
-        f"{result.records['holdout']:,} unseen ones. "
+        f"{plainly(compared(result))}. "
         "The last two columns are the share found at that rate of false alarms, where the sample "
         "can resolve it."
     )
@@ -105,10 +105,13 @@ def _attacks(result: AuditResult) -> list[Block]:
         if result.defenses
         else "None was declared on the released model or its answers."
     )
-    return [
+    run: list[Block] = [
         Heading("Every attack that was run", 3),
         Table(["Attack", "Looks at", "Needs", "AUC", "At 1%", "At 0.1%"], rows),
         Words(sizes, is_aside=True),
+    ]
+    return [
+        *(run if rows else []),
         Bullets([*map(plainly, findings_of(result))]),
         Heading("Attacks that were not run", 3),
         Bullets(not_run or ["None."]),
@@ -167,14 +170,14 @@ def _coverage(result: AuditResult) -> list[Block]:
         ]
         return "; ".join(run) if run and result.records["forget"] else "Not tested"
 
-    membership = tested("influence", "residual_auc", "residual_tpr", "deletion_auc", "deletion_tpr")
+    attacked = tested("influence", "residual_auc", "residual_tpr", "deletion_auc", "deletion_tpr")
     rows = [
-        ["Membership inference", "NISTAML.033", membership],
+        ["Membership inference", "NISTAML.033", "Not tested" if result.columns else attacked],
+        ["Attribute inference", "-", attacked if result.columns else "Not tested"],
         ["Reconstruction", "NISTAML.032", tested("reconstructed")],
         *(
             [kind, "-", "Not tested"]
             for kind in (
-                "Attribute inference",
                 "Model inversion",
                 "Exfiltration",
                 "Regurgitation of training data",

@@ -5,6 +5,7 @@ import re
 from fuaudit.audit.advice import HELD, PAIR, worst
 from fuaudit.audit.checks import CHECKS
 from fuaudit.audit.result import AuditResult, Verdict
+from fuaudit.errors import some
 from fuaudit.report.blocks import Block, Bullets, Finding, Heading, Table, Words
 from fuaudit.settings import Limits
 
@@ -31,6 +32,12 @@ REVEALED = {
     ),
     Verdict.INCONCLUSIVE: "This audit cannot tell whether that is within the limits.",
     Verdict.SKIPPED: "This was not tested: the audit assumed that nobody has the old model.",
+}
+OLD_REVEALS = "Too much. The old model alone points to the records that were deleted."
+COLUMNS_REVEALED = "Too much. They tell a person's true values in those columns from false ones."
+STILL_USED = STILL_HELD | {
+    Verdict.PASS: "No. Changing those columns changes none of its answers.",
+    Verdict.FAIL: "Yes. It still reads them.",
 }
 USEFUL = {
     Verdict.PASS: "Yes.",
@@ -60,7 +67,11 @@ def front_page(result: AuditResult) -> list[Block]:
     facts = {
         "Request": record and record.reference,
         "Date of audit": record and record.date,
-        "Records deleted": f"{count:,}" if count else "not known to the audit",
+        **(
+            {"Columns deleted": some(result.columns, 40)}
+            if result.columns
+            else {"Records deleted": f"{count:,}" if count else "not known to the audit"}
+        ),
         "The model is exposed": record and record.deployment,
         "Attacker assumed": f"Someone who {THREATS.get(result.threat, result.threat)}",
         "Limits": _loosened(result),
@@ -80,7 +91,9 @@ def front_page(result: AuditResult) -> list[Block]:
         Heading("Audit of a deletion from a machine-learning model", 1),
         Table([], [[name, value] for name, value in facts.items() if value]),
         Finding(result.verdict, HEADLINES[result.verdict], plainly(result.summary), is_main=True),
-        Finding(
+        Finding(held, "Does the new model still use the deleted columns?", STILL_USED[held])
+        if result.columns
+        else Finding(
             held,
             "Does the new model still hold the deleted records?",
             STILL_HELD[held] + _left(result),
@@ -88,7 +101,7 @@ def front_page(result: AuditResult) -> list[Block]:
         Finding(
             pair,
             "What does holding both the old and the new model reveal?",
-            REVEALED[pair] + _found(result),
+            _revealed(result, pair),
         ),
         Finding(useful, "Is the new model still useful?", USEFUL[useful] + accuracy),
         Heading("What to do next", 3),
@@ -96,6 +109,16 @@ def front_page(result: AuditResult) -> list[Block]:
         Heading("What this report is not", 3),
         Words(NOT_A),
     ]
+
+
+def _revealed(result: AuditResult, pair: Verdict) -> str:
+    if result.columns:
+        return COLUMNS_REVEALED if pair == Verdict.FAIL else REVEALED[pair]
+    gain = result.pair_gain
+    is_old_alone = gain and gain.low is not None and gain.low <= 0
+    has_rebuilt = result.checks["reconstructed"].value
+    by_old = pair == Verdict.FAIL and is_old_alone and not has_rebuilt
+    return (OLD_REVEALS if by_old else REVEALED[pair]) + _found(result)
 
 
 def _left(result: AuditResult) -> str:

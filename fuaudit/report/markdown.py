@@ -7,6 +7,7 @@ from fuaudit.report.blocks import (
     SIGNS,
     Block,
     Bullets,
+    Charts,
     Command,
     Finding,
     Heading,
@@ -53,4 +54,11 @@ def _block(block: Block) -> str:
 
 
 def to_markdown(blocks: Sequence[Block]) -> bytes:
-    return ("\n\n".join(["<!-- fuaudit -->", *filter(None, map(_block, blocks))]) + "\n").encode()
+    # A heading goes with its charts, if it has nothing else.
+    bare = [
+        at
+        for at, (own, charts, after) in enumerate(zip(blocks, blocks[1:], blocks[2:], strict=False))
+        if isinstance(own, Heading) and isinstance(charts, Charts) and isinstance(after, Heading)
+    ]
+    kept = (block for at, block in enumerate(blocks) if at not in bare)
+    return ("\n\n".join(["<!-- fuaudit -->", *filter(None, map(_block, kept))]) + "\n").encode()

@@ -27,12 +27,8 @@ def render_audit(result: AuditResult) -> Group:
             title, *check_figures(name, check), Text(check.verdict, STYLES[check.verdict])
         )
 
-    records, shadows = result.records, result.shadow_models
-    compared = f"{records['forget']:,} forgotten records against {records['holdout']:,} unseen ones"
-    basis = (
-        f"{compared if records['forget'] else 'The forgotten records are not known'}; "
-        f"{shadows.trained + shadows.cached} shadow models; {result.threat} threat."
-    )
+    shadows = result.shadow_models.trained + result.shadow_models.cached
+    basis = f"{compared(result)}; {shadows} shadow models; {result.threat} threat."
     skipped = dict.fromkeys(c.reason for c in result.checks.values() if c.verdict == "skipped")
     headline = Text(f"{result.verdict.upper()}. ", f"bold {STYLES[result.verdict]}")
     return Group(
@@ -48,6 +44,16 @@ def render_audit(result: AuditResult) -> Group:
         Text("What to do next", "bold"),
         bullets(result.next_steps),
     )
+
+
+def compared(result: AuditResult) -> str:
+    forget, holdout = result.records["forget"], result.records["holdout"]
+    if result.columns:
+        names = some(result.columns)
+        return f"{forget:,} records with their true {names} against {holdout:,} with false ones"
+    if not forget:
+        return "The forgotten records are not known"
+    return f"{forget:,} forgotten records against {holdout:,} unseen ones"
 
 
 def findings_of(result: AuditResult) -> list[str]:

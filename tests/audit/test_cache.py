@@ -76,6 +76,20 @@ def test_a_users_code_is_known_by_what_it_does():
     assert [trained_at(rate) for rate in ("0.5", "0.5", "0.25")] == [(12, 0), (6, 6), (12, 0)]
 
 
+def test_a_changed_unlearner_is_noticed_where_only_online_shadows_run_it():
+    def cached_at(factor):
+        Path("own.py").write_text(
+            f"def f(model, *_):\n    return "
+            f"{{k: {factor} * t for k, t in model.state_dict().items()}}"
+        )
+        options = {"threat": "after-only", "attacks": ["u-lira"], "unlearner": "own.py:f"}
+        return counts(audit(shadows=16, **options))[1]
+
+    first, same, changed = map(cached_at, (0.5, 0.5, 0.25))
+    assert first == 0
+    assert same - changed == 6
+
+
 def test_a_fitted_recipe_is_kept_too(monkeypatch):
     first = audit(epochs=None, shadows=2)
     monkeypatch.setattr("fuaudit.intake.recipe._search", None)

@@ -67,6 +67,15 @@ def test_one_node_left_on_a_deleted_column_fails(in_forest):
     assert fuaudit.attack(PAIR[0], "hidden.safetensors").checks["influence"].verdict == "fail"
 
 
+def test_a_failed_column_audit_is_reported_as_one_of_columns(in_forest, cli):
+    code, out, _ = cli("attack", PAIR[0], PAIR[0], "--report", "report.md")
+    report = Path("report.md").read_text()
+    assert (code, "forgotten records" in out) == (1, False)
+    assert "Columns deleted" in report
+    assert "Records deleted" not in report
+    assert "| Attribute inference | \\- | Effect" in report.replace("| - |", "| \\- |")
+
+
 def test_what_a_family_cannot_do_is_refused(in_forest, refused):
     looped = load_file(PAIR[1])
     looped["children"][0] = 0
@@ -113,7 +122,7 @@ def sets(digits):
 def test_fitted_estimators_are_audited(in_empty, sets, estimator):
     held, every = sets
     before, after = clone(estimator).fit(*every), clone(estimator).fit(*held["retain"])
-    case, _ = case_of_foreign_pair(before, after, Settings(), held, False, torch.device("cpu"))
+    case, _ = case_of_foreign_pair(before, after, Settings(), held, Path(), torch.device("cpu"))
     chances = torch.tensor(case.learner.answers(case.after, case.forget).logits).softmax(1)
     assert np.allclose(chances, after.predict_proba(held["forget"][0]), atol=0.01)
     verdicts = [
@@ -121,6 +130,17 @@ def test_fitted_estimators_are_audited(in_empty, sets, estimator):
         for own in (before, after)
     ]
     assert verdicts == ["fail", "pass"]
+
+
+def test_an_old_tree_left_in_a_forest_withholds_the_pass(in_empty, sets):
+    held, every = sets
+    before, after = (
+        RandomForestClassifier(30, random_state=0).fit(*own) for own in (every, held["retain"])
+    )
+    after.estimators_[3] = before.estimators_[0]
+    result = fuaudit.attack(before, after, shadows=4, threat="after-only", **held)
+    assert result.checks["influence"].verdict != "pass"
+    assert result.controls["nothing_carried_over"].detail.startswith("1 of")
 
 
 def test_other_estimators_and_wrong_data_are_refused(in_empty, sets):

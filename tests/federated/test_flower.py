@@ -89,6 +89,10 @@ def test_a_later_request_keeps_the_earlier_one(in_recording):
     both = ["client:site-0", "client:site-3"]
     at_once = fuaudit.unlearn("fedaccum", forget=both, dir="run", out="both.safetensors")
     assert (second.sha256, second.forgotten) == (at_once.sha256, 300)
+    with pytest.raises(fuaudit.InputError, match="bring back client:site-3"):
+        fuaudit.unlearn("fedaccum", forget=both[0], dir="run", force=True)
+    with pytest.raises(fuaudit.InputError, match="still in the model"):
+        fuaudit.unlearn("fedaccum", forget=both[0], dir="run", continue_=True, force=True)
 
 
 @pytest.mark.parametrize(
@@ -130,13 +134,13 @@ def reply(node, state):
     )
 
 
-def play(strategy, rounds, **options):
+def play(strategy, rounds, start=None, state_of=lambda seed: network(seed).state_dict(), **options):
     """Each round lists the seeds of its clients' models, with None for one that is away."""
     fuaudit.record_flower(strategy, "run", **options)
-    arrays = ArrayRecord(network(0).state_dict())
+    arrays = ArrayRecord(start or state_of(0))
     for number, seeds in enumerate(rounds, 1):
         strategy.configure_train(number, arrays, ConfigRecord(), None)
-        replies = [reply(n, network(own).state_dict()) for n, own in enumerate(seeds, 1) if own]
+        replies = [reply(n, state_of(own)) for n, own in enumerate(seeds, 1) if own]
         arrays = strategy.aggregate_train(number, iter(replies))[0] or arrays
     return arrays.to_torch_state_dict()
 
@@ -160,6 +164,30 @@ def test_updates_that_do_not_add_up_are_not_subtracted(in_empty, refused, kind, 
     final = play(kind(fraction_train=0), [seeds])
     assert distance(load_file("run/before.safetensors"), final) < 1e-6
     assert words in refused("unlearn --dir run --method fedaccum --forget client:1")
+
+
+def test_half_precision_hides_no_median(in_empty):
+    def near(seed):
+        noise = torch.randn(20, 20, generator=torch.Generator().manual_seed(seed))
+        return {"weight": (0.1 + 3e-4 * noise).half()}
+
+    play(newer.FedMedian(fraction_train=0), [[1, 2, 3]], state_of=near)
+    assert "more than average" in Recording.read(Path("run")).obstacle
+
+
+def test_a_restarted_server_goes_on_from_the_last_model_until_a_purge(in_empty):
+    named = {"name_key": "num-examples"}
+    last = play(newer.FedAvg(fraction_train=0), [[1, 2]], **named)
+    with pytest.raises(fuaudit.InputError, match="does not end with this model"):
+        play(newer.FedAvg(fraction_train=0), [[3, 4]], **named)
+    strategy = newer.FedAvg(fraction_train=0)
+    play(strategy, [[None, 4, 5]], last, **named)
+    assert [stored.clients for _, stored in rounds_of(history_in())] == [[0, 1], [1, 2]]
+    assert Recording.read(Path("run")).obstacle is None
+    fuaudit.purge(dir="run")
+    with pytest.raises(fuaudit.InputError, match="purged"):
+        strategy.aggregate_train(2, [reply(1, last)])
+    assert [*Path("run/history").glob("round*")] == []
 
 
 def test_a_missing_name_stops_the_recording(in_empty):
