@@ -2,6 +2,7 @@
 
 import gzip
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -142,7 +143,7 @@ class World:
         )
         settings = with_arguments(Settings(audit=AuditOptions(seed=self.seed)), arguments)
         pair = self.before, after or self.before
-        return case_of_foreign_pair(*pair, settings, in_memory(arguments), False, CPU)[0]
+        return case_of_foreign_pair(*pair, settings, in_memory(arguments), Path(), CPU)[0]
 
     def prepared(self, case, **options):
         return prepare(
