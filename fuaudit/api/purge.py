@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import Field
 
 from fuaudit.errors import InputError
-from fuaudit.federated.folder import BEFORE, HISTORY, holds_recording, holds_run
+from fuaudit.federated.folder import BEFORE, history_files, holds_recording, holds_run
 from fuaudit.federated.recording import Recording
 from fuaudit.federated.run import Manifest
 from fuaudit.files import PathLike
@@ -28,7 +28,7 @@ def purge(*, dir: PathLike = ".") -> PurgeResult:
     # The manifest goes first, so that an interrupted purge leaves a sound run and can be repeated.
     contents = (Manifest if holds_run(folder) else Recording).read(folder)
     contents.model_copy(update={"history_sha256": [], "is_purged": True}).write(folder)
-    files = sorted((folder / HISTORY).glob("*round-*.safetensors*"))
+    files = history_files(folder)
     size = sum(path.lstat().st_size for path in files)
     for path in files:
         try:

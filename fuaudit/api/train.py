@@ -74,8 +74,7 @@ def plan_run(
 ) -> Run:
     """Check everything and share out the data. Nothing is written."""
     remedy = "Use another --dir, or --force to replace it."
-    is_ours = (folder / BEFORE).exists() and was_written_by_training(folder)
-    check_unused(folder, force or is_ours, remedy)
+    check_unused(folder, force or was_written_by_training(folder), remedy)
     settings = with_arguments(settings_for(folder, config, arguments), arguments)
     if unused := settings.for_foreign_pairs():
         raise InputError(

@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow.parquet
 
 from fuaudit.data.sizes import check_archive, check_values
-from fuaudit.data.tables import HEADER_WITHIN, column_key, find_header, tidy
+from fuaudit.data.tables import HEADER_WITHIN, find_header, names_label, tidy
 from fuaudit.errors import InputError, some
 
 
@@ -16,13 +16,7 @@ def read_excel(path: Path, label: str | None) -> pd.DataFrame:
     book = pd.read_excel(path, sheet_name=None, header=None, dtype=str, keep_default_na=False)
     sheets = {name: sheet.fillna("") for name, sheet in book.items() if min(sheet.shape) > 1}
     heads = {name: sheet.head(HEADER_WITHIN).to_numpy().tolist() for name, sheet in sheets.items()}
-    naming = [
-        name
-        for name, head in heads.items()
-        if label
-        and column_key(label)
-        and any(column_key(label) in map(column_key, row) for row in head)
-    ]
+    naming = [name for name, head in heads.items() if any(names_label(row, label) for row in head)]
     names = naming or list(sheets)
     if len(names) != 1:
         raise InputError(

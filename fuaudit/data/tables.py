@@ -34,6 +34,11 @@ def find_column(source: str, columns: Collection[str], name: str) -> str:
     raise InputError(f"{source}: there is no column {name!r}. Its columns are: {some(names, 20)}.")
 
 
+def names_label(row: Sequence[str], label: str | None) -> bool:
+    key = column_key(label or "")
+    return bool(key) and key in map(column_key, row)
+
+
 def find_header(source: str, head: Sequence[Sequence[str]], label: str | None) -> int:
     """The row that names the label, or else the first that fills most of the columns."""
     filled = [[cell for cell in row if cell.strip()] for row in head]
@@ -44,11 +49,7 @@ def find_header(source: str, head: Sequence[Sequence[str]], label: str | None) -
             f"{source}: no header with two or more columns was found. Save it as a table with a "
             "header row, separated by commas, semicolons or tabs."
         )
-    naming = [
-        at
-        for at in wide
-        if column_key(label or "") and column_key(label or "") in map(column_key, filled[at])
-    ]
+    naming = [at for at in wide if names_label(filled[at], label)]
     return (naming or wide)[0]
 
 

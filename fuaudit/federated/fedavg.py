@@ -143,7 +143,7 @@ def fedavg(
     federation: Federation, model: State, history: Listener | None = None, first: int = 1
 ) -> Program[State]:
     if history is not None and first == 1:
-        history.append(Round(model, [], torch.zeros(0), {}))
+        history.append(Round.without_clients(model))
     for number in range(first, federation.rounds + 1):
         latest = yield from one_round(federation, model, number)
         model = latest.model

@@ -53,6 +53,11 @@ def holds_recording(folder: Path) -> bool:
     return (folder / RECORDING).exists()
 
 
+def history_files(folder: Path) -> list[Path]:
+    """With any that an interruption left half written."""
+    return sorted((folder / HISTORY).glob("*round-*.safetensors*"))
+
+
 def check_unused(folder: Path, may_replace: bool, remedy: str) -> None:
     if holds_run(folder):
         raise InputError(

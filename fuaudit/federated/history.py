@@ -29,6 +29,10 @@ class Round:
     extras: State = field(default_factory=dict)
     """What a training scheme keeps for itself, or what is left of updates that were dropped."""
 
+    @classmethod
+    def without_clients(cls, model: State) -> "Round":
+        return cls(model, [], torch.zeros(0), {})
+
     @property
     def gaps(self) -> Tensor:
         """How far each participant's weight matrices lie from the aggregate's."""

@@ -65,7 +65,7 @@ class Recorder:
         elif not self.recording.sizes:
             keep_private(self.folder)
             self.model = sent
-            self.history.append(Round(sent, [], torch.zeros(0), {}))
+            self.history.append(Round.without_clients(sent))
         else:
             self.model = self.history[len(self.history) - 1].model if len(self.history) else {}
             if not self.model or not _is_close(self._fitting("the server", sent), self.model):
@@ -80,7 +80,7 @@ class Recorder:
         the round was given up."""
         if holds_recording(self.folder) and Recording.read(self.folder).is_purged:
             raise InputError(f"{self.folder}: was purged meanwhile. Record in another folder.")
-        latest = Round(self.model, [], torch.zeros(0), {})
+        latest = Round.without_clients(self.model)
         if result is not None:
             latest = self._round(replies, self._fitting("the strategy", result))
         self.history.append(latest)

@@ -9,7 +9,7 @@ from fuaudit.data.tensors import load_tensors, save_tensors
 from fuaudit.engine.keys import key_of
 from fuaudit.engine.task import Program
 from fuaudit.federated.fedavg import Scheme, fedavg
-from fuaudit.federated.folder import BEFORE, HISTORY, PRIVATE
+from fuaudit.federated.folder import BEFORE, HISTORY, PRIVATE, history_files
 from fuaudit.federated.history import Round
 from fuaudit.federated.run import Run
 from fuaudit.files import sha256, write_whole
@@ -28,7 +28,8 @@ class _Reached(BaseModel):
 
 def was_written_by_training(folder: Path) -> bool:
     """Whether the before model there is that of a run which stopped just short of its manifest."""
-    return sha256(folder / BEFORE) in map(sha256, (folder / UNFINISHED).glob("*.safetensors"))
+    kept = map(sha256, (folder / UNFINISHED).glob("*.safetensors"))
+    return (folder / BEFORE).exists() and sha256(folder / BEFORE) in kept
 
 
 class Unfinished:
@@ -64,7 +65,7 @@ class Unfinished:
             model = {name: self.model[name] for name in run.engine.module.state_dict()}
             return fedavg(run.federation, model, self, first=self.rounds + 1)
         # What an earlier try left would outlive this run's own history.
-        for path in (run.folder / HISTORY).glob("*round-*.safetensors*"):
+        for path in history_files(run.folder):
             path.unlink()
         is_plain = run.federation.scheme.name == Scheme.name
         return run.federation.trained(run.learner, self if is_plain else run.history)

@@ -23,7 +23,7 @@ from fuaudit.federated.fedavg import Federation
 from fuaudit.federated.own_training import OwnTraining
 from fuaudit.intake import prechecks
 from fuaudit.intake.sets import Sets
-from fuaudit.intake.training import share_out
+from fuaudit.intake.training import case_of_sets, share_out
 from fuaudit.settings import Settings
 from fuaudit.unlearners import mixed_unlearners
 
@@ -71,21 +71,16 @@ def estimator_case(
     federation = Federation(
         {0: np.concatenate([retained, forget])}, Recipe(), 1, seed, scheme=OwnTraining()
     )
-    case = Case(
+    case = case_of_sets(
         learner,
         states[0],
         states[1],
-        forget=forget,
-        holdout=shares.holdout,
-        shadow=shares.shadow,
-        stand_ins=shares.stand_ins,
-        kind=sets.kind,
+        sets,
+        shares,
         federation=federation,
         unlearners=mixed_unlearners(learner.family),
-        row_in_file=sets.row_in_file,
         exact_references=is_exact,
         people=people,
-        suspects_are=sets.suspects_are,
         assumptions=[
             f"Shadows are {type(before).__name__}s with the before model's parameters.",
             *notes,

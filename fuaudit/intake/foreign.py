@@ -15,7 +15,7 @@ from fuaudit.engine.engine import Engine
 from fuaudit.errors import InputError, Problems, some
 from fuaudit.intake import prechecks
 from fuaudit.intake.settling import TRIAL_RECORDS, ForeignPair, described, records_for, settle
-from fuaudit.intake.training import own_trainer, plan_training, share_out
+from fuaudit.intake.training import case_of_sets, own_trainer, plan_training, share_out
 from fuaudit.models.loading import starting_from, weights_for
 from fuaudit.models.scores import margins
 from fuaudit.models.state import on_device
@@ -98,20 +98,15 @@ def foreign_case(
         Cache.opened() if settings.audit.cache else None,
     )
     recipe_given = trainer is not None or {"optimizer", "lr", "epochs"} <= set(options.given())
-    return Case(
+    return case_of_sets(
         engine,
         before,
         after,
-        forget=forget,
-        holdout=shares.holdout,
-        shadow=shares.shadow,
-        stand_ins=shares.stand_ins,
-        kind=sets.kind,
+        sets,
+        shares,
         federation=federation,
         unlearners=unlearners,
-        row_in_file=sets.row_in_file,
         exact_references=recipe_given and len(sets.rows["retain"]) > 0,
         people=people,
-        suspects_are=sets.suspects_are,
         assumptions=[described(trial), plan, *notes],
     )

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from fuaudit import progress
 from fuaudit.arrays import Rows
-from fuaudit.audit.case import ASSUMED_DELETION
+from fuaudit.audit.case import ASSUMED_DELETION, Case
 from fuaudit.data.partitions import DEFAULT_CLIENTS, assign_clients, by_group
 from fuaudit.engine.cache import Cache
 from fuaudit.engine.engine import Engine
+from fuaudit.engine.learner import Learner
 from fuaudit.engine.task import Recipe, Trainer
 from fuaudit.errors import InputError
 from fuaudit.federated.fedavg import Federation
@@ -58,6 +59,25 @@ def share_out(sets: Sets, people: Rows | None, for_server: bool, seed: int) -> S
         pool, [len(pool) if known else min(MOST_SET_ASIDE, len(pool) // 4)]
     )
     return Shares(holdout, shadow, stand_ins, server)
+
+
+def case_of_sets(
+    learner: Learner, before: State, after: State, sets: Sets, shares: Shares, **more: Any
+) -> Case:
+    """`more` are the fields of `Case` that do not follow from the user's records."""
+    return Case(
+        learner,
+        before,
+        after,
+        forget=sets.rows["forget"],
+        holdout=shares.holdout,
+        shadow=shares.shadow,
+        stand_ins=shares.stand_ins,
+        kind=sets.kind,
+        row_in_file=sets.row_in_file,
+        suspects_are=sets.suspects_are,
+        **more,
+    )
 
 
 def own_trainer(function: Callable[..., Any], architecture: Architecture) -> Trainer:
