@@ -13,9 +13,10 @@ from fuaudit import progress
 from fuaudit.api.arguments import TrainArguments, in_memory, settings_for, with_arguments
 from fuaudit.api.sources import read_named
 from fuaudit.data.bundled import SAMPLES
-from fuaudit.data.dataset import UNLABELLED, Dataset
+from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import fit_encoding
 from fuaudit.data.partitions import Role, split_data
+from fuaudit.data.tables import UNLABELLED
 from fuaudit.defenses import Specs, parse_defenses, training_options
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some

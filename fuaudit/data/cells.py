@@ -1,12 +1,19 @@
-"""Whether a column holds numbers or text, and what its cells mean."""
+"""Whether a column holds numbers or text, and what its cells mean.
 
+No single cell decides how the others are read. Where one would, the column has a fault that names
+that cell.
+"""
+
+import re
 import unicodedata
+from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fuaudit.errors import InputError
+from fuaudit.arrays import Array, Rows
 
 MISSING = ["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
 _TRUTH = {"true": "1", "false": "0"}
@@ -16,11 +23,27 @@ _WITH_POINT = rf"{_PLAIN}|[+-]?[1-9]\d{{0,2}}(?:,\d{{3}})+(?:\.\d+)?"
 _WITH_COMMA = rf"[+-]?(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+)(?:,\d+)?{_EXPONENT}"
 _GROUPED = "[+-]?\\d{1,3}(?:[ \u00a0\u202f']\\d{3})+(?:[.,]\\d+)?"
 _DECORATED = "-?[$€£] ?-?[\\d.,]+|-?[\\d.,]+[ \u00a0]?[%€$£]|\\([\\d.,]+\\)"
+# Reads as a number, but may be a code: 007, +4420 or 12e4.
+_CODE = r"-?0\d.*|\+.*|\d+[eE]\d+"
+
+
+class Typed(NamedTuple):
+    values: pd.Series
+    """float64, with NaN where a value is missing, or else the text. A run stores their hash, so
+    even those of a column with a fault must stay the same from release to release."""
+    written: pd.Series | None = None
+    """The text, where the numbers do not say how they were written."""
+    fault: str | None = None
+    """Why a model cannot be fed the column. It can still identify records."""
+
+
+def _folded(value: object) -> str:
+    return unicodedata.normalize("NFKC", str(value)).strip().casefold()
 
 
 def canonical(value: object) -> str:
     """One spelling for values that mean the same: 7, 7.0 and "07", or "Male" and "male"."""
-    text = unicodedata.normalize("NFKC", str(value)).strip().casefold()
+    text = _folded(value)
     try:
         number = float(_TRUTH.get(text, text))
     except ValueError:
@@ -35,73 +58,117 @@ def spelling(value: object) -> str:
     return value if isinstance(value, str) else canonical(value)
 
 
-def typed(source: str, name: str, column: pd.Series, decimal_comma: bool = False) -> pd.Series:
-    """The column as float64, with NaN where a value is missing, or unchanged if it is text."""
+def identity(value: object) -> str:
+    """One spelling for an identifier. Case and a closing `.0` are ignored, but 007 is not 7."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", _folded(spelling(value)))
+
+
+def is_code(text: str) -> bool:
+    return bool(re.fullmatch(_CODE, text))
+
+
+def commonest_spellings(column: pd.Series) -> list[str]:
+    """The distinct values, sorted. Of `Male` and `MALE`, only the commoner is listed."""
+    counts = Counter({spelling(value): n for value, n in column.value_counts().items()})
+    ranked = sorted(counts, key=lambda text: (counts[text], text))
+    return sorted({canonical(text): text for text in ranked}.values())
+
+
+def typed(column: pd.Series, decimal_comma: bool = False) -> Typed:
+    """A fault is worded to follow the column's name."""
+    written, fault = None, None
     if not pd.api.types.is_numeric_dtype(column):
-        codes, distinct = pd.factorize(column)
-        numbers = _numbers(f"{source}: column {name!r}", pd.Series(distinct), codes, decimal_comma)
+        codes, uniques = pd.factorize(column)
+        distinct = pd.Series(uniques)
+        numbers, fault = _Cells(distinct, codes).numbers(decimal_comma)
         if numbers is None:
-            return column
+            return Typed(column, fault=fault)
+        known = numbers[~np.isnan(numbers)]
+        if fault or len(pd.unique(known)) < len(known) or distinct.str.fullmatch(_CODE).any():
+            written = column
         column = pd.Series(numbers[codes])
     if np.isinf(column).any():
-        raise InputError(
-            f"{source}: column {name!r} is infinite in record {np.isinf(column).argmax() + 1}. "
-            "Give a finite number or leave the cell empty."
-        )
-    return column
+        record = np.isinf(column).argmax() + 1
+        fault = f"is infinite in record {record}. Give a finite number or leave the cell empty."
+    return Typed(column, written, fault)
 
 
-def _numbers(
-    where: str, distinct: pd.Series, codes: np.ndarray, decimal_comma: bool
-) -> np.ndarray | None:
-    def refuse(values: pd.Series, problem: str) -> InputError:
+class _Cells(NamedTuple):
+    distinct: pd.Series
+    codes: Rows
+    """Each record's place in `distinct`."""
+
+    def records_with(self, values: pd.Series) -> int:
+        return int(np.isin(self.codes, values.index).sum())
+
+    def fault(self, values: pd.Series, problem: str) -> str:
         first = values.index[0]
-        record = np.argmax(codes == first) + 1
-        return InputError(f"{where} has {distinct[first]!r:.40} in record {record}, {problem}.")
+        record = np.argmax(self.codes == first) + 1
+        return f"has {self.distinct[first]!r:.40} in record {record}, {problem}."
 
-    # Plain short numbers, as most columns are, need none of the care below.
-    plain = None if decimal_comma else _cast(distinct)
-    if plain is not None and not np.isnan(plain).any() and distinct.str.len().max() < 16:
-        return plain
-    values = distinct.str.lower()
-    values = values[~values.isin(MISSING)]
-    if values.empty and distinct.str.len().max() > 0:
-        # Only words such as "None": these may well be categories.
-        return None
-    if values.str.fullmatch(r"\d{16,}").any() and values.str.isdecimal().all():
-        # Identifiers too long for a float to tell apart.
-        return None
-    numbers = None if decimal_comma else _cast(values)
-    if numbers is None:
+    def numbers(self, decimal_comma: bool) -> tuple[Array | None, str | None]:
+        """One for each distinct value, or None for text, and any fault."""
+        # Plain short numbers, as most columns are, need none of the care below.
+        plain = None if decimal_comma else _cast(self.distinct)
+        if plain is not None and not np.isnan(plain).any() and self.distinct.str.len().max() < 16:
+            return plain, None
+        values = self.distinct.str.lower()
+        values = values[~values.isin(MISSING)]
+        if values.empty and self.distinct.str.len().max() > 0:
+            # Only words such as "None": these may well be categories.
+            return None, None
+        numbers, fault = None if decimal_comma else _cast(values), None
+        if (is_long := values.str.fullmatch(r"\d{16,}")).any():
+            # Identifiers too long for a float to tell apart.
+            if not is_long.all():
+                rarer = min(values[is_long], values[~is_long], key=self.records_with)
+                fault = self.fault(rarer, "unlike the others in length. Correct it, or --drop it")
+            if values.str.isdecimal().all():
+                return None, fault
+        if numbers is None:
+            numbers, slip = self._formatted(values, decimal_comma)
+            fault = slip or fault
+        if numbers is None:
+            return None, fault
+        result = np.full(len(self.distinct), np.nan)
+        result[values.index] = numbers
+        return result, fault
+
+    def _formatted(self, values: pd.Series, decimal_comma: bool) -> tuple[Array | None, str | None]:
         values = values.replace(_TRUTH).str.replace("\u2212", "-")
         ungrouped = values.str.replace("[ \u00a0\u202f']", "", regex=True)
         values = values.where(~values.str.fullmatch(_GROUPED), ungrouped)
         point, comma = values.str.fullmatch(_WITH_POINT), values.str.fullmatch(_WITH_COMMA)
-        odd = values[~(point | comma)]
-        if len(odd):
-            if odd.str.fullmatch(_DECORATED).all():
-                raise refuse(odd, "a number with a unit or brackets. Save plain numbers")
-            # A few words among many numbers are slips. Codes such as 250 and V57 are categories.
-            rare = np.isin(codes, odd.index).mean() <= 0.1
-            if len(odd) <= 3 and len(values) >= len(odd) + 2 and rare:
-                raise refuse(odd, "among numbers. Correct it, or leave the cell empty")
-            return None
+        if len(odd := values[~(point | comma)]):
+            return None, self._slip(odd, len(values) - len(odd))
         if not point.all() and not comma.all():
-            raise refuse(values[~point], "but decimal points elsewhere. Use one decimal mark")
-        if point.all() and comma.all():
-            unclear = values[values.str.contains("." if decimal_comma else ",", regex=False)]
-            if len(unclear):
-                raise refuse(unclear, "which reads two ways. Save it without thousands separators")
-        if comma.all() and (decimal_comma or not point.all()):
-            numbers = _cast(values.str.replace(".", "").str.replace(",", "."))
-        else:
-            numbers = _cast(values.str.replace(",", ""))
-    result = np.full(len(distinct), np.nan)
-    result[values.index] = numbers
-    return result
+            rarer = min(values[~point], values[~comma], key=self.records_with)
+            return None, self.fault(rarer, "but another decimal mark elsewhere. Use one")
+        has_commas = comma.all() and (decimal_comma or not point.all())
+        thousands, fault = "." if has_commas else ",", None
+        unclear = values[point & comma & values.str.contains(thousands, regex=False)]
+        if len(unclear) and self.records_with(values[point != comma]) < 2:
+            fault = self.fault(
+                unclear, "which reads two ways. Save it without thousands separators"
+            )
+        numbers = _cast(values.str.replace(thousands, "").str.replace(",", "."))
+        if numbers is None:
+            foreign = values[~values.map(str.isascii)]
+            return np.full(len(values), np.nan), self.fault(foreign, "in other digits. Use 0 to 9")
+        return numbers, fault
+
+    def _slip(self, odd: pd.Series, numbers: int) -> str | None:
+        """A few words among many numbers are slips. Codes such as 250 and V57 are categories."""
+        if odd.str.fullmatch(_DECORATED).all():
+            return self.fault(odd, "a number with a unit or brackets. Save plain numbers")
+        records = self.records_with(odd)
+        are_few = len(odd) <= 3 and numbers >= 2 and records <= 0.1 * len(self.codes)
+        if are_few or (numbers and records == 1):
+            return self.fault(odd, "among numbers. Correct it, or leave the cell empty")
+        return None
 
 
-def _cast(values: pd.Series) -> np.ndarray | None:
+def _cast(values: pd.Series) -> Array | None:
     try:
         return np.asarray(pa.array(values, pa.large_string()).cast(pa.float64()))
     except pa.ArrowInvalid:

@@ -2,19 +2,23 @@
 
 import operator
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fuaudit.arrays import Mask
-from fuaudit.data.cells import canonical
+from fuaudit.data.cells import MISSING, canonical, identity, is_code, spelling
 from fuaudit.data.dataset import Dataset
+from fuaudit.data.tables import column_key
 from fuaudit.errors import InputError, reading, some
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _COMPARISON = re.compile(r"\s*(`[^`]+`|[^=!<>]+?)\s*(==|!=|<=|>=|=|<|>)\s*(.+?)\s*")
 _LISTED = re.compile(r"\s*(`[^`]+`|[^=!<>]+?)\s+in\s+([^=!<>]+?)\s*")
+_ISO_DATE = re.compile(r"\d{4}-\d\d?-\d\d?(?:[ T]\d.*)?")
 # A quote opens only at the start of a value, so that O'Brien is a plain word.
 _QUOTED = r"""(?<!\w)(?:"[^"]*"|'[^']*'|`[^`]*`)"""
 
@@ -37,47 +41,92 @@ def matching(data: Dataset, condition: str) -> Mask:
     return matches
 
 
-def equal_to(source: str, column: pd.Series, value: str) -> Mask:
+def equal_to(source: str, column: pd.Series, values: Collection[str]) -> Mask:
+    """Values are text, so 007 is not 7. A plain number that no cell spells so matches by value."""
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
-    same = np.array([canonical(candidate) for candidate in distinct]) == canonical(value)
-    if not same.any():
-        # A misspelt value would otherwise forget too little, or with != everything.
-        raise InputError(
-            f"{source}: no record has {column.name} = {value!r}. "
-            f"Its values are: {some(sorted(map(canonical, distinct)), 20)}."
-        )
-    return np.asarray(same[codes])
+    spelt = pd.Series([identity(value) for value in distinct])
+    wanted = set(map(identity, values))
+    same = spelt.isin(wanted)
+    if unspelt := wanted - set(spelt):
+        meant = spelt[~spelt.map(is_code)].map(canonical)
+        known = set(meant)
+        if absent := sorted(own for own in unspelt if is_code(own) or canonical(own) not in known):
+            # A misspelt value would otherwise forget too little, or with != everything.
+            raise InputError(
+                f"{source}: no record has {column.name} = {some(map(repr, absent), 3)}. "
+                f"Its values are: {some(sorted(spelt), 20)}."
+            )
+        same |= meant.isin({*map(canonical, unspelt)}).reindex(spelt.index, fill_value=False)
+    return np.asarray(same.to_numpy()[codes])
 
 
 def _compare(data: Dataset, comparison: str) -> Mask:
     if listed := _LISTED.fullmatch(comparison):
-        return _among(data.column(listed[1].strip("`")), Path(listed[2]))
+        return _among(data.as_written(listed[1].strip("`")), Path(listed[2]))
     match = _COMPARISON.fullmatch(comparison)
     if not match:
         raise InputError(
             f"where:{comparison} is no comparison. Write it as where:age>=60 or "
             "where:education=Bachelors, and quote a value that contains 'and' or 'or'."
         )
-    column, sign, value = data.column(match[1].strip("`")), match[2], match[3]
+    name, sign, value = match[1].strip("`"), match[2], match[3]
     if re.fullmatch(_QUOTED, value):
         value = value[1:-1]
+    column = data.as_written(name)
     if sign not in _ORDERS:
-        return np.asarray(equal_to(data.name, column, value) != (sign == "!="))
-    number = pd.to_numeric(value, errors="coerce")
+        same = _same(data.name, column, value)
+        return np.asarray(same != (sign == "!="))
+    if _ISO_DATE.fullmatch(value):
+        return np.asarray(_ORDERS[sign](*_dates(data.name, column, value)))
+    number, column = pd.to_numeric(value, errors="coerce"), data.values(name)
     if not pd.api.types.is_numeric_dtype(column) or np.isnan(number):
-        raise InputError(f"where:{comparison}: {sign} compares numbers. For text, use = or !=.")
+        raise InputError(
+            f"where:{comparison}: {sign} compares numbers, or dates written like 2019-06-01. For "
+            "text, use = or !=."
+        )
     return np.asarray(_ORDERS[sign](column, number))
+
+
+def _same(source: str, column: pd.Series, value: str) -> Mask:
+    """A day matches every time of that day. Text that only looks like a date is still text."""
+    if _ISO_DATE.fullmatch(value):
+        with suppress(InputError):
+            if (same := np.asarray(operator.eq(*_dates(source, column, value)))).any():
+                return same
+    return equal_to(source, column, [value])
+
+
+def _dates(source: str, column: pd.Series, value: str) -> tuple[pd.Series, pd.Timestamp]:
+    """The column and the value as times in UTC, or as days if the value names no time."""
+    moment = pd.to_datetime(value, format="ISO8601", errors="coerce", utc=True)
+    if pd.isna(moment):
+        raise InputError(
+            f"where: {value} is no date. Write it like 2019-06-01 or 2019-06-01 14:30."
+        )
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    texts = pd.Series([spelling(cell) for cell in distinct], dtype="str")
+    times = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
+    others = texts[times.isna() & ~texts.str.lower().isin(MISSING)]
+    day_first, month_first = (
+        pd.to_datetime(others, format="mixed", dayfirst=first, errors="coerce", utc=True)
+        for first in (True, False)
+    )
+    # With dots the day comes first everywhere. With slashes it depends on the country.
+    is_clear = (day_first == month_first) | others.str.match(r"\d\d?\.\d\d?\.")
+    if len(unclear := others[~(is_clear & day_first.notna() & others.str.contains(r"\d{4}"))]):
+        raise InputError(
+            f"{source}: column {column.name!r} has {unclear.iloc[0]!r:.40} in record "
+            f"{np.argmax(codes == unclear.index[0]) + 1}, which is no date or reads two ways. Save "
+            "dates like 2019-06-01."
+        )
+    times[others.index] = day_first.dt.as_unit("us")
+    return (times if ":" in value else times.dt.normalize()).iloc[codes], moment
 
 
 def _among(column: pd.Series, path: Path) -> Mask:
     """The file lists values one a line, under the column's name or not."""
     with reading(path, "a list of values"):
         lines = path.read_text(encoding="utf-8-sig").splitlines()
-    wanted = {canonical(line.strip().strip('"')) for line in lines} - {"", canonical(column.name)}
-    codes, distinct = pd.factorize(column, use_na_sentinel=False)
-    present = [canonical(value) for value in distinct]
-    if absent := wanted - set(present):
-        raise InputError(
-            f"{path}: no record has {column.name} = {some(sorted(absent), 3)}. Check it."
-        )
-    return np.asarray(np.array([value in wanted for value in present])[codes])
+    cells = (line.strip().strip('"') for line in lines)
+    values = [cell for cell in cells if column_key(cell) not in ("", column_key(str(column.name)))]
+    return equal_to(str(path), column, values)

@@ -1,20 +1,18 @@
 """Records as the user gave them, before any encoding."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fuaudit.arrays import Array, Rows
-from fuaudit.data.cells import canonical, spelling
-from fuaudit.data.tables import column_key, find_column
+from fuaudit.data.cells import identity, spelling
+from fuaudit.data.tables import UNLABELLED, USUAL_LABELS, Table, column_key, find_column, one_column
 from fuaudit.errors import InputError, some
-
-USUAL_LABELS = {"label", "labels", "y", "target", "class"}
-UNLABELLED = "-"
-"""As the label's name, for a table that has none."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +20,10 @@ class Dataset:
     name: str
     features: pd.DataFrame | Array
     labels: pd.Series
+    written: Mapping[str, pd.Series] = field(default_factory=dict)
+    """The text of those columns of numbers that may be identifiers, such as 00007."""
+    faults: Mapping[str, str] = field(default_factory=dict)
+    """Why a column cannot be read as values. It is an error only once they are needed."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -34,6 +36,41 @@ class Dataset:
         elif column_key(name) in USUAL_LABELS:
             return self.labels
         return columns[find_column(self.name, columns, name)]
+
+    def values(self, name: str) -> pd.Series:
+        """A column, to be fed to a model or put in order."""
+        column = self.column(name)
+        if fault := self.faults.get(str(column.name)):
+            raise InputError(f"{self.name}: column {column.name!r} {fault}")
+        return column
+
+    def as_written(self, name: str) -> pd.Series:
+        """A column, to name records or people by."""
+        column = self.column(name)
+        return self.written.get(str(column.name), column).rename(str(column.name))
+
+    def inputs(self, drop: Sequence[str]) -> pd.DataFrame:
+        """A table's columns that a model is fed."""
+        assert isinstance(self.features, pd.DataFrame)
+        dropped = [find_column(self.name, self.features.columns, name) for name in drop]
+        table = self.features.drop(columns=dropped)
+        if table.columns.empty:
+            raise InputError(
+                f"{self.name}: has no column besides the label to learn from. Add some."
+            )
+        for name in table.columns.intersection([*self.faults]):
+            self.values(name)
+        return table
+
+    def take(self, rows: Rows) -> "Dataset":
+        def taken(values: Any) -> Any:
+            is_array = isinstance(values, np.ndarray)
+            return values[rows] if is_array else values.iloc[rows].reset_index(drop=True)
+
+        written = {name: taken(column) for name, column in self.written.items()}
+        return replace(
+            self, features=taken(self.features), labels=taken(self.labels), written=written
+        )
 
     @cached_property
     def sha256(self) -> str:
@@ -56,9 +93,14 @@ class Dataset:
         return digest.hexdigest()
 
 
-def from_table(name: str, table: pd.DataFrame, label: str | None) -> Dataset:
+def from_table(name: str, columns: Table, label: str | None) -> Dataset:
+    table = pd.DataFrame({key: column.values for key, column in columns.items()}, copy=False)
+    written = {key: column.written for key, column in columns.items() if column.written is not None}
+    faults = {key: column.fault for key, column in columns.items() if column.fault}
     if label == UNLABELLED:
-        return Dataset(name, table, pd.Series(0.0, table.index, name=UNLABELLED))
+        return Dataset(name, table, pd.Series(0.0, table.index, name=UNLABELLED), written, faults)
+    if len(columns) == 1:
+        raise one_column(name)
     if label is None:
         usual = [column for column in table.columns if column_key(column) in USUAL_LABELS]
         if len(usual) != 1:
@@ -68,7 +110,7 @@ def from_table(name: str, table: pd.DataFrame, label: str | None) -> Dataset:
             )
         label = usual[0]
     label = find_column(name, table.columns, label)
-    return _labelled(name, table.drop(columns=label), table[label])
+    return _labelled(Dataset(name, table.drop(columns=label), table[label], written, faults))
 
 
 def from_arrays(name: str, x: Array, y: Array) -> Dataset:
@@ -88,22 +130,24 @@ def from_arrays(name: str, x: Array, y: Array) -> Dataset:
             "Give one label, or one one-hot row, per record."
         )
     labels = pd.Series(y.astype(np.float64 if y.dtype.kind in "biuf" else str), name="y")
-    return _labelled(name, x, labels)
+    return _labelled(Dataset(name, x, labels))
 
 
-def _labelled(name: str, features: pd.DataFrame | Array, labels: pd.Series) -> Dataset:
+def _labelled(data: Dataset) -> Dataset:
+    name, labels = data.name, data.labels
     missing = labels.isna() | labels.isin(["", "?"])
     if missing.any():
+        data.values(str(labels.name))
         raise InputError(
             f"{name}: record {missing.argmax() + 1} has no label in {labels.name!r} "
             f"({missing.sum():,} such records). Label or remove them."
         )
-    return Dataset(name, features, labels)
+    return data
 
 
 def people_of(data: Dataset, column: str | None) -> Rows | None:
     """A number per record for its value in `column`. A record with none stands alone."""
     if column is None:
         return None
-    people = pd.factorize(data.column(column).map(canonical).replace("", None))[0]
+    people = pd.factorize(data.as_written(column).map(identity).replace("", None))[0]
     return np.where(people < 0, len(people) + np.arange(len(people)), people)

@@ -7,19 +7,18 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
 from fuaudit.data.sizes import unpacked_bytes
-from fuaudit.data.tables import HEADER_WITHIN, find_header, tidy
+from fuaudit.data.tables import HEADER_WITHIN, Table, find_header, one_column, tidy
 from fuaudit.errors import InputError
 
 SEPARATORS = ",;\t|"
 LONGEST_CELL = 1 << 24
 
 
-def read_delimited(path: Path, label: str | None) -> pd.DataFrame:
+def read_delimited(path: Path, label: str | None) -> Table:
     content = unpacked_bytes(path)
     csv.field_size_limit(LONGEST_CELL)
     separator = max(SEPARATORS, key=lambda separator: _fit(content, separator))
@@ -30,6 +29,8 @@ def read_delimited(path: Path, label: str | None) -> pd.DataFrame:
     at = find_header(str(path), head, label)
     header = head[at]
     widths = Counter(len(row) for row in head[at + 1 :] if "".join(row).strip())
+    if next(iter(widths.most_common(1)), (0,))[0] == 1:
+        raise one_column(str(path))
     if not widths:
         raise InputError(f"{path}: has a header but no records. Export it again.")
     # Some programs end only the header, or only the records, with a separator.

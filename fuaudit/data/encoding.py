@@ -8,12 +8,13 @@ import pandas as pd
 import torch
 from pydantic import BaseModel
 
+from fuaudit import progress
 from fuaudit.arrays import Array, Rows
-from fuaudit.data.cells import MISSING, canonical, spelling
-from fuaudit.data.dataset import UNLABELLED, Dataset
+from fuaudit.data.cells import MISSING, canonical, commonest_spellings, spelling
+from fuaudit.data.dataset import Dataset
 from fuaudit.data.records import Records
 from fuaudit.data.sizes import check_values
-from fuaudit.data.tables import find_column
+from fuaudit.data.tables import UNLABELLED, find_column
 from fuaudit.data.words import word_numbers, write_words
 from fuaudit.errors import InputError, some
 
@@ -112,7 +113,8 @@ class Encoding(BaseModel):
 
     def encode(self, data: Dataset) -> Records:
         if isinstance(data.features, pd.DataFrame):
-            x = encode_table(data.name, data.features, self.columns)
+            coded = {c.name: data.as_written(c.name) for c in self.columns if isinstance(c, Codes)}
+            x = encode_table(data.name, data.features.assign(**coded), self.columns)
         elif data.features.dtype == object:
             raise InputError(f"{data.name}: its images differ in size. Resize them to one.")
         else:
@@ -164,7 +166,7 @@ def encode_array(x: Array, flat_pixels: bool = False) -> Array:
 def fit_classes(data: Dataset) -> list[str]:
     if data.labels.name == UNLABELLED:
         return UNLABELLED_CLASSES
-    distinct = sorted(data.labels.unique())
+    distinct = sorted(data.values(str(data.labels.name)).unique())
     where = f"{data.name}: the label {data.labels.name!r}"
     if not 2 <= len(distinct) <= min(MOST_CLASSES, len(data) / 2):
         raise InputError(
@@ -179,18 +181,14 @@ def fit_classes(data: Dataset) -> list[str]:
 def fit_encoding(data: Dataset, drop: Sequence[str] = ()) -> Encoding:
     if not isinstance(data.features, pd.DataFrame):
         return Encoding(classes=fit_classes(data))
-    columns = fit_columns(data.name, without_columns(data.name, data.features, drop))
+    table = data.inputs(drop)
+    columns = fit_columns(data.name, table)
     for column in columns:
+        if table[column.name].isna().all():
+            progress.note(f"Column {column.name!r} is empty, so the model learns nothing from it.")
         if isinstance(column, Categories):
-            column.categories = sorted({canonical(c): c for c in column.categories}.values())
+            column.categories = commonest_spellings(table[column.name])
     return Encoding(classes=fit_classes(data), columns=columns)
-
-
-def without_columns(source: str, table: pd.DataFrame, drop: Sequence[str]) -> pd.DataFrame:
-    table = table.drop(columns=[find_column(source, table.columns, name) for name in drop])
-    if table.columns.empty:
-        raise InputError(f"{source}: has no column besides the label to learn from. Add some.")
-    return table
 
 
 def fit_columns(source: str, table: pd.DataFrame) -> list[Column]:

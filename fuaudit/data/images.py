@@ -1,6 +1,7 @@
 """Images in a folder per class, and torchvision's data sets."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +24,32 @@ TORCHVISION = {
 }
 
 
-def read_image_folder(folder: Path) -> Dataset:
-    files = sorted(
-        path
-        for path in folder.glob("*/**/*")
-        if path.suffix.lower() in SUFFIXES
-        and not any(part.startswith((".", "__")) for part in path.relative_to(folder).parts)
-    )
+def _image_files(folder: Path, follows_links: bool) -> Iterator[Path]:
+    """A class's own folder is read even if it is a link."""
+    visited = {folder.resolve(): folder}
+    for top in sorted(path for path in folder.iterdir() if path.is_dir() and _is_shown(path.name)):
+        for place, inner, names in os.walk(top, onerror=_unreadable, followlinks=follows_links):
+            first = visited.setdefault(Path(place).resolve(), Path(place))
+            if first != Path(place):
+                raise InputError(
+                    f"{place}: is the same folder as {first}, so its images would count twice. "
+                    "Remove the link."
+                )
+            inner[:] = sorted(filter(_is_shown, inner))
+            files = (Path(place, name) for name in filter(_is_shown, names))
+            yield from (path for path in files if path.suffix.lower() in SUFFIXES)
+
+
+def _is_shown(name: str) -> bool:
+    return not name.startswith((".", "__"))
+
+
+def _unreadable(error: OSError) -> None:
+    raise InputError(f"{error.filename}: cannot be listed ({error.strerror}). Check that folder.")
+
+
+def read_image_folder(folder: Path, follows_links: bool = True) -> Dataset:
+    files = sorted(_image_files(folder, follows_links))
     loose = any(path.suffix.lower() in SUFFIXES for path in folder.iterdir())
     if loose or not files:
         raise InputError(f"{folder}: put every image in a folder that is named after its class.")

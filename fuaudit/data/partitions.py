@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fuaudit.arrays import Array, Rows
-from fuaudit.data.cells import spelling
+from fuaudit.data.cells import identity, spelling
 from fuaudit.data.dataset import Dataset
 from fuaudit.errors import InputError
 from fuaudit.seeds import generator
@@ -71,7 +71,7 @@ def split_data(
         labels = pd.factorize(data.labels, sort=True)[0]
         count = clients or DEFAULT_CLIENTS
         return Split(assign_clients(partition, count, labels, place, train_size, rng), role, [])
-    client, values = pd.factorize(data.column(column), sort=True, use_na_sentinel=False)
+    client, names = _by_value(data, column)
     count = len(np.unique(client[training]))
     if not 2 <= count <= MOST_CLIENTS:
         raise InputError(
@@ -80,7 +80,17 @@ def split_data(
         )
     if clients not in (None, count):
         raise InputError(f"--partition {partition} gives {count} clients. Leave out --clients.")
-    return Split(client, role, [spelling(value) for value in values])
+    return Split(client, role, names)
+
+
+def _by_value(data: Dataset, column: str) -> tuple[Rows, list[str]]:
+    """Each record's client, and their names. Numbers are in their order, though 007 is not 7."""
+    order = pd.factorize(data.column(column), sort=True, use_na_sentinel=False)[0]
+    spelt = data.as_written(column).map(spelling)
+    if pd.api.types.is_numeric_dtype(data.column(column)):
+        spelt = spelt.map(identity).where(data.column(column).notna(), "")
+    client = spelt.groupby([order, spelt]).ngroup().to_numpy()
+    return client, spelt.groupby(client).first().tolist()
 
 
 def assign_clients(

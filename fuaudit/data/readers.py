@@ -12,21 +12,22 @@ import torch
 import torch.utils.data
 
 from fuaudit.arrays import Array
+from fuaudit.data import json_lines
 from fuaudit.data.bundled import SAMPLES
 from fuaudit.data.dataset import Dataset, from_arrays, from_table
 from fuaudit.data.delimited import read_delimited
 from fuaudit.data.images import read_image_folder, read_torchvision, torchvision_name
-from fuaudit.data.sizes import DECOMPRESSORS, check_archive, check_size, check_values
+from fuaudit.data.sizes import DECOMPRESSORS, check_size, check_values
 from fuaudit.data.spreadsheets import read_excel, read_parquet
 from fuaudit.data.tables import tidy
-from fuaudit.data.tensors import load_safely, load_tensors
+from fuaudit.data.tensors import load_safely, load_tensors, opened_npz
 from fuaudit.errors import InputError, reading, some
 
 Source: TypeAlias = (
     str | PathLike[str] | pd.DataFrame | tuple[Any, Any] | torch.utils.data.Dataset[Any]
 )
 """A name, a path, a data frame, a pair `(x, y)` of arrays or tensors, or a `Dataset` of pairs."""
-FORMS = ".csv, .tsv, .parquet, .xlsx, .npz, .npy, .pt or .safetensors"
+FORMS = ".csv, .tsv, .jsonl, .parquet, .xlsx, .npz, .npy, .pt or .safetensors"
 
 
 def is_name(source: str) -> bool:
@@ -53,6 +54,8 @@ def read_data(source: Source, label: str | None = None, name: str = "the data") 
 
 def _read_file(path: Path, label: str | None) -> Dataset:
     name, suffix = str(path), path.suffix.lower()
+    if json_lines.SUFFIXES & {own.lower() for own in path.suffixes[-2:]}:
+        return from_table(name, json_lines.read_json_lines(path), label)
     if suffix in (".csv", ".tsv", ".txt", ".data", ".zip", *DECOMPRESSORS):
         return from_table(name, read_delimited(path, label), label)
     if suffix in (".xlsx", ".xlsm"):
@@ -64,8 +67,7 @@ def _read_file(path: Path, label: str | None) -> Dataset:
     if suffix == ".safetensors":
         return _from_memory(name, load_tensors(path), label)
     if suffix == ".npz":
-        check_archive(path)
-        with np.load(path, allow_pickle=False) as archive:
+        with opened_npz(path, "x and y") as archive:
             return _from_memory(name, archive, label)
     if suffix == ".npy":
         return _read_npy(path, label)

@@ -125,7 +125,7 @@ def resolve_request(
 
 def _select(kind: str, argument: str, data: Dataset, split: Split) -> Mask:
     if kind == "class":
-        return equal_to(data.name, data.labels, argument)
+        return equal_to(data.name, data.labels, [argument])
     if kind == "where":
         return matching(data, argument)
     if kind == "rows":
@@ -133,7 +133,7 @@ def _select(kind: str, argument: str, data: Dataset, split: Split) -> Mask:
     # Where clients are named by numbers, a number is a name and never a position.
     by_position = argument.isdecimal() and not any(name.isdecimal() for name in split.names)
     if split.names and not by_position:
-        return equal_to(data.name, pd.Series(split.names, name="client"), argument)[split.client]
+        return equal_to(data.name, pd.Series(split.names, name="client"), [argument])[split.client]
     if not by_position or int(argument) > split.client.max():
         raise InputError(f"--forget client:{argument}: the clients are 0 to {split.client.max()}.")
     return np.asarray(split.client == int(argument))

@@ -30,7 +30,7 @@ def check_size(path: Path, unpacked: int) -> None:
     if unpacked > max(ANY_RATIO_BELOW, LARGEST_RATIO * path.stat().st_size):
         raise InputError(
             f"{path}: unpacks to more than the limit of {LARGEST_RATIO} times its size. "
-            "If you trust it, save it without compression."
+            "If you trust it, save it as CSV, or in another form that does not compress."
         )
 
 

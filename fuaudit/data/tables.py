@@ -9,10 +9,14 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from fuaudit.data.cells import typed
+from fuaudit.data.cells import Typed, typed
 from fuaudit.errors import InputError, some
 
 HEADER_WITHIN = 100
+USUAL_LABELS = {"label", "labels", "y", "target", "class"}
+UNLABELLED = "-"
+"""As the label's name, for a table that has none."""
+Table = dict[str, Typed]
 _INDEX = re.compile(r"|unnamed: \d+|__index_level_\d+__")
 
 
@@ -44,18 +48,42 @@ def find_header(source: str, head: Sequence[Sequence[str]], label: str | None) -
     filled = [[cell for cell in row if cell.strip()] for row in head]
     widest = max(map(len, filled), default=0)
     wide = [at for at, cells in enumerate(filled) if len(cells) > max(1, widest / 2)]
-    if not wide:
+    if naming := [at for at in wide if names_label(filled[at], label)]:
+        return naming[0]
+    alone = [cells for cells in filled if len(cells) == 1]
+    if not wide or (
+        len(alone) > len(wide)
+        and (len(wide) == 1 or any(names_label(cells, label) for cells in alone))
+    ):
+        raise one_column(source)
+    if label != UNLABELLED and _is_a_record(head[wide[0]], [head[at] for at in wide[1:]]):
         raise InputError(
-            f"{source}: no header with two or more columns was found. Save it as a table with a "
-            "header row, separated by commas, semicolons or tabs."
+            f"{source}: has no header, since its first row looks like a record. Add a row that "
+            "names the columns."
         )
-    naming = [at for at in wide if names_label(filled[at], label)]
-    return (naming or wide)[0]
+    return wide[0]
+
+
+def one_column(source: str) -> InputError:
+    return InputError(
+        f"{source}: has only one column, and a record needs its inputs and a label. Save all the "
+        "columns, separated by commas, semicolons or tabs."
+    )
+
+
+def _is_a_record(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether most of its cells are numbers, or recur further down."""
+    numbers = pd.to_numeric(pd.Series(row, dtype="str"), errors="coerce")
+    are_positions = numbers.count() > 2 and (numbers.dropna().diff()[1:] == 1).all()
+    if are_positions or USUAL_LABELS & {*map(column_key, row)}:
+        return False
+    recurs = [any(cell in other[at : at + 1] for other in below) for at, cell in enumerate(row)]
+    return bool((numbers.notna() | (np.array(recurs) & np.array(row, bool))).mean() > 0.5)
 
 
 def tidy(
     source: str, header: Sequence[object], body: pd.DataFrame, decimal_comma: bool = False
-) -> pd.DataFrame:
+) -> Table:
     """Drop empty rows, empty unnamed columns and an index column, and settle each column's type."""
     names = [str(name).strip() for name in header]
     cells = [_stripped(body.iloc[:, at]) for at in range(len(names))]
@@ -73,9 +101,7 @@ def tidy(
         raise InputError(f"{source}: has a header but no records. Export it again.")
     if not records.all():
         cells = [column[records].reset_index(drop=True) for column in cells]
-    return pd.DataFrame(
-        {names[at]: typed(source, names[at], cells[at], decimal_comma) for at in kept}, copy=False
-    )
+    return {names[at]: typed(cells[at], decimal_comma) for at in kept}
 
 
 def _stripped(column: pd.Series) -> pd.Series:

@@ -3,12 +3,16 @@
 import pickle
 import re
 import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 
+from fuaudit.arrays import Array
 from fuaudit.data.sizes import check_archive
 from fuaudit.errors import InputError, reading
 from fuaudit.files import write_whole
@@ -54,4 +58,22 @@ def load_safely(path: Path) -> Any:
             raise InputError(
                 f"{path}: holds a pickled {found[1]}, and loading that could run code. Save only "
                 "tensors, as in torch.save(model.state_dict(), path)."
+            ) from error
+
+
+@contextmanager
+def opened_npz(path: Path, arrays: str) -> Iterator[Mapping[str, Array]]:
+    """`arrays` says how they should have been saved."""
+    with reading(path, "an .npz file"):
+        check_archive(path)
+        try:
+            with np.load(path, allow_pickle=False) as archive:
+                yield archive
+        except ValueError as error:
+            if not str(error).startswith("Object arrays"):
+                raise
+            raise InputError(
+                f"{path}: holds an array of Python objects, and loading that pickle could run "
+                "code. "
+                f"Save plain arrays: {arrays}."
             ) from error

@@ -159,4 +159,4 @@ def column_for(data: Dataset, *names: str) -> str:
 
 
 def values_of(data: Dataset, *columns: str) -> list[str]:
-    return sorted({spelling(value) for name in columns for value in data.column(name).unique()})
+    return sorted({spelling(value) for name in columns for value in data.as_written(name).unique()})

@@ -13,7 +13,7 @@ from fuaudit.audit.case import Case
 from fuaudit.audit.result import Input
 from fuaudit.data.cells import spelling
 from fuaudit.data.dataset import people_of
-from fuaudit.data.encoding import Encoding, Numbers, without_columns
+from fuaudit.data.encoding import Encoding, Numbers
 from fuaudit.data.records import Records
 from fuaudit.data.tensors import serialise
 from fuaudit.engine.task import Recipe
@@ -116,7 +116,7 @@ def _check(before: Any, after: Any, settings: Settings, held: Collection[str]) -
 def _records(before: Any, sets: Sets, encoding: Encoding, settings: Settings) -> Records:
     data = sets.data
     if isinstance(data.features, pd.DataFrame):
-        table = without_columns(data.name, data.features, settings.data.drop)
+        table = data.inputs(settings.data.drop)
         names = [str(name) for name in getattr(before, "feature_names_in_", table.columns)]
         encoding.columns = [Numbers(name=name, fill=np.nan) for name in names]
         x = encoding.encode(data).x

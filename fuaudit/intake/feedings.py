@@ -1,8 +1,8 @@
 """The ways in which the user's records may have been fed to their model, the most usual first."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from math import isqrt
 from pathlib import Path
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from fuaudit.arrays import Array, Rows
+from fuaudit.data.cells import commonest_spellings
 from fuaudit.data.encoding import (
     Categories,
     Column,
@@ -20,10 +21,9 @@ from fuaudit.data.encoding import (
     encode_array,
     encode_table,
     fit_columns,
-    without_columns,
 )
 from fuaudit.errors import InputError
-from fuaudit.intake.layouts import listed_layout, usual_layouts
+from fuaudit.intake.layouts import Layout, listed_layout, usual_layouts, width_of, with_categories
 from fuaudit.intake.scaling import FITTED, fitting_rows, one_each, rescale, scaling_of, thinned
 from fuaudit.intake.sets import Sets
 from fuaudit.settings import DataOptions
@@ -36,14 +36,15 @@ class Feeding:
     description: str
     """Empty where the records are fed as they are."""
     encode: Callable[[Rows], Tensor]
+    width: int | None = None
+    """Of a table's inputs. A model that refuses one feeding refuses all of that width."""
 
 
 def feedings(sets: Sets, options: DataOptions) -> list[Feeding]:
     features, normalize = sets.data.features, options.normalize
     if isinstance(features, pd.DataFrame):
-        return list(
-            _of_table(sets, without_columns(sets.data.name, features, options.drop), options)
-        )
+        table = TableFeedings(sets, options)
+        return [*table.of(table.layouts())]
     if features.dtype == object:
         raise InputError(
             f"{sets.data.name}: the images differ in size. Resize them by --transform."
@@ -100,43 +101,60 @@ def _encode_array(
     return arrange(torch.from_numpy(x)).contiguous()
 
 
-def _of_table(sets: Sets, table: pd.DataFrame, options: DataOptions) -> Iterator[Feeding]:
+class TableFeedings:
     """Numbers alone are fed as they are. With categories the model cannot have been fed the
     table, so the usual encodings and scalers are all tried."""
-    columns, normalize = fit_columns(sets.data.name, table), options.normalize
-    numbers = [column.name for column in columns if isinstance(column, Numbers)]
-    guess = normalize is None and any(isinstance(column, Categories) for column in columns)
-    scalers = [(normalize, fitting_rows(sets), "")]
-    if guess and numbers:
-        samples = {len(rows): rows for rows in (fitting_rows(sets), np.arange(len(table)))}
-        scalers += [
-            (kind, rows, f", numbers scaled ({kind}) as on {count:,} records")
-            for kind, (count, rows) in product(FITTED, samples.items())
-        ]
-    # The encoder may have been fitted on the training records, and know no other category.
-    trained = table.iloc[fitting_rows(sets)]
-    narrower = [
-        Categories(name=c.name, categories=sorted(trained[c.name].unique()))
-        if isinstance(c, Categories)
-        else c
-        for c in columns
-    ]
-    vocabularies = [columns] if options.columns or narrower == columns else [columns, narrower]
-    encoder = _TableEncoder(sets.data.name, table)
-    for (kind, rows, scaled), vocabulary in product(scalers, vocabularies):
-        scaling = scaling_of(kind, partial(table[numbers].iloc[rows].to_numpy, float))
-        means, scales = (one_each(values, len(numbers)) for values in scaling)
-        own = {n: {"mean": m, "scale": s} for n, m, s in zip(numbers, means, scales, strict=True)}
-        rescaled = [column.model_copy(update=own.get(column.name, {})) for column in vocabulary]
-        layouts = usual_layouts(rescaled)
-        if options.columns:
-            layouts = iter([("as --columns lists", listed_layout(rescaled, Path(options.columns)))])
-        for description, layout in layouts:
-            encode = partial(encoder.encode, layout)
-            yield (feeding := Feeding(description + scaled, encode))
-            if description and not scaled and (guess or normalize == "standard"):
+
+    def __init__(self, sets: Sets, options: DataOptions) -> None:
+        self.sets, self.options, self.table = sets, options, sets.data.inputs(options.drop)
+        self.columns = fit_columns(sets.data.name, self.table)
+        self.encoder = _TableEncoder(sets.data.name, self.table)
+        has_categories = any(isinstance(column, Categories) for column in self.columns)
+        self.guesses_scaler = options.normalize is None and has_categories
+
+    def layouts(self) -> list[Layout]:
+        if self.options.columns:
+            return [("as --columns lists", listed_layout(self.columns, Path(self.options.columns)))]
+        # The encoder may have been fitted on the training records, and know no other category.
+        tables = self.table, self.table.iloc[fitting_rows(self.sets)]
+        found: list[list[Column]] = []
+        for table, listed in product(tables, (commonest_spellings, lambda c: sorted(c.unique()))):
+            vocabulary = with_categories(self.columns, table, listed)
+            found += [vocabulary] * (vocabulary not in found)
+        return [layout for vocabulary in found for layout in usual_layouts(vocabulary)]
+
+    def of(self, layouts: Sequence[Layout]) -> Iterator[Feeding]:
+        for (rows, scaled, numbers), (description, unscaled) in product(self._scalers, layouts):
+            layout = [numbers.get(column.name, column) for column in unscaled]
+            encode, width = partial(self.encoder.encode, layout), width_of(layout)
+            yield (feeding := Feeding(description + scaled, encode, width))
+            is_standardised = self.guesses_scaler or self.options.normalize == "standard"
+            if description and not scaled and is_standardised:
                 encode = partial(_standardised, feeding, thinned(rows, 20_000))
-                yield Feeding(f"{description}, numbers and categories all standardised", encode)
+                description += ", numbers and categories all standardised"
+                yield Feeding(description, encode, width)
+
+    @cached_property
+    def _scalers(self) -> list[tuple[Rows, str, dict[str, Column]]]:
+        """The records that each is fitted on, its description, and the columns that it scales."""
+        numbers = {column.name: column for column in self.columns if isinstance(column, Numbers)}
+        kinds = [(self.options.normalize, fitting_rows(self.sets), "")]
+        if self.guesses_scaler and numbers:
+            samples = {len(rows): rows for rows in (kinds[0][1], np.arange(len(self.table)))}
+            kinds += [
+                (kind, rows, f", numbers scaled ({kind}) as on {count:,} records")
+                for kind, (count, rows) in product(FITTED, samples.items())
+            ]
+        scalers = []
+        for kind, rows, description in kinds:
+            scaling = scaling_of(kind, partial(self.table[[*numbers]].iloc[rows].to_numpy, float))
+            means, scales = (one_each(values, len(numbers)) for values in scaling)
+            scaled: dict[str, Column] = {
+                name: column.model_copy(update={"mean": mean, "scale": scale})
+                for (name, column), mean, scale in zip(numbers.items(), means, scales, strict=True)
+            }
+            scalers.append((rows, description, scaled))
+        return scalers
 
 
 def _standardised(feeding: Feeding, fitted_on: Rows, rows: Rows) -> Tensor:
@@ -152,7 +170,7 @@ class _TableEncoder:
         self.tried: dict[bytes, tuple[pd.DataFrame, dict[str, Array]]] = {}
 
     def encode(self, layout: list[Column], rows: Rows) -> Tensor:
-        if len(rows) * sum(column.width for column in layout) > FITTED_VALUES // 4:
+        if len(rows) * width_of(layout) > FITTED_VALUES // 4:
             return torch.from_numpy(encode_table(self.source, self.table.iloc[rows], layout))
         if rows.tobytes() not in self.tried:
             self.tried[rows.tobytes()] = self.table.iloc[rows], {}

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fuaudit.arrays import Rows
-from fuaudit.data.cells import canonical, spelling
+from fuaudit.data.cells import commonest_spellings, spelling
 from fuaudit.data.encoding import positions
 from fuaudit.errors import InputError, some
 from fuaudit.intake.sets import Sets
@@ -17,12 +17,12 @@ def class_orders(sets: Sets, outputs: int, classes: Sequence[str]) -> list[list[
     labels = sets.data.labels
     if classes and len(classes) != outputs:
         raise InputError(f"--classes: names {len(classes)}, but the model has {outputs}. Name all.")
-    distinct = {canonical(value): spelling(value) for value in labels.unique()[::-1]}
+    distinct = commonest_spellings(labels)
     numbers = [str(number) for number in range(outputs)]
     orders = [list(classes)] if classes else [numbers]
     # LabelEncoder and ImageFolder sort names as text, even "10" before "2".
     if not classes and not pd.api.types.is_numeric_dtype(labels) and len(distinct) == outputs:
-        orders.append(sorted(distinct.values()))
+        orders.append(distinct)
     unknown = [positions(labels, order) < 0 for order in orders]
     if fitting := [order for order, own in zip(orders, unknown, strict=True) if not own.any()]:
         return fitting

@@ -5,13 +5,33 @@ from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
 
+import pandas as pd
+
 from fuaudit.data.cells import MISSING
 from fuaudit.data.encoding import Categories, Codes, Column, Numbers
 from fuaudit.data.tables import column_key
 from fuaudit.errors import InputError, reading
 
+Layout = tuple[str, list[Column]]
+"""A description, and the columns in the order of the inputs."""
 
-def usual_layouts(columns: list[Column]) -> Iterator[tuple[str, list[Column]]]:
+
+def width_of(columns: list[Column]) -> int:
+    return sum(column.width for column in columns)
+
+
+def with_categories(
+    columns: list[Column], table: pd.DataFrame, listed: Callable[[pd.Series], list[str]]
+) -> list[Column]:
+    return [
+        Categories(name=c.name, categories=listed(table[c.name]))
+        if isinstance(c, Categories)
+        else c
+        for c in columns
+    ]
+
+
+def usual_layouts(columns: list[Column]) -> Iterator[Layout]:
     if not any(isinstance(column, Categories) for column in columns):
         yield "", columns
         return
@@ -26,7 +46,7 @@ def usual_layouts(columns: list[Column]) -> Iterator[tuple[str, list[Column]]]:
         "in place": lambda _: False,
         "before the numbers": lambda column: not isinstance(column, Categories),
     }
-    seen = []
+    seen = set()
     for (missing, blank), first, (where, key) in product(blanks.items(), (0, 1), orders.items()):
         layout = [
             Categories(
@@ -36,8 +56,8 @@ def usual_layouts(columns: list[Column]) -> Iterator[tuple[str, list[Column]]]:
             else c
             for c in sorted(columns, key=key)
         ]
-        if layout not in seen:
-            seen.append(layout)
+        if (inputs := tuple((c.name, *getattr(c, "categories", ())) for c in layout)) not in seen:
+            seen.add(inputs)
             yield f"with one-hot categories{missing}{' less the first' * first} {where}", layout
     codes: list[Column] = [
         Codes(name=c.name, categories=c.categories) if isinstance(c, Categories) else c

@@ -1,18 +1,22 @@
 """The user's sets of records as one data set, so that all of them are encoded alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from fuaudit import progress
 from fuaudit.arrays import Array, Rows
 from fuaudit.data.cells import MISSING, canonical, spelling
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import as_numbers
 from fuaudit.data.tables import column_key, find_column
 from fuaudit.errors import InputError, Problems
+
+UNLIKELY = 1e-4
 
 
 @dataclass(frozen=True)
@@ -51,16 +55,24 @@ def join(parts: Mapping[str, Dataset], drop: Sequence[str]) -> Sets:
             aligned.append(_like(shadow, part, drop))
     problems.raise_any()
     features: pd.DataFrame | Array
+    written: dict[str, pd.Series] = {}
     if {getattr(own, "shape", ())[3:] for own in aligned} == {(), (3,)}:
         # A folder may by chance hold only grey images.
         aligned = [own[..., None].repeat(3, 3) if own.ndim == 3 else own for own in aligned]
     if isinstance(shadow.features, pd.DataFrame):
         features = pd.concat(aligned, ignore_index=True)
+        _check_filled(parts.values(), aligned, drop)
+        written = _identifiers(parts.values(), features.columns)
+        # A column that is not fed may be of numbers in one file and of text in another.
+        features = features.assign(**{n: written[n] for n in features.select_dtypes(object, "str")})
     elif any(array.dtype == object or array.shape[1:] != aligned[0].shape[1:] for array in aligned):
         features = np.fromiter((image for array in aligned for image in array), object)
     else:
         features = np.concatenate(aligned)
+    label = str(shadow.labels.name)
     labels = [part.labels for part in parts.values()]
+    for part in parts.values() if pd.api.types.is_numeric_dtype(shadow.values(label)) else ():
+        part.values(str(part.labels.name))
     if len({pd.api.types.is_numeric_dtype(own) for own in labels}) > 1:
         labels = [own.map(spelling) for own in labels]
 
@@ -71,7 +83,8 @@ def join(parts: Mapping[str, Dataset], drop: Sequence[str]) -> Sets:
         Dataset(
             shadow.name,
             features,
-            pd.concat(labels, ignore_index=True).rename(str(shadow.labels.name)),
+            pd.concat(labels, ignore_index=True).rename(label),
+            written,
         ),
         rows,
         {role: part.name for role, part in parts.items()},
@@ -85,9 +98,7 @@ def _like(shadow: Dataset, part: Dataset, drop: Sequence[str]) -> Any:
     if isinstance(model, pd.DataFrame) and isinstance(own, pd.DataFrame):
         dropped = set(map(column_key, drop))
         columns = {
-            name: _column_like(
-                model[name], part.name, own[find_column(part.name, own.columns, name)]
-            )
+            name: _column_like(shadow.values(name), part, find_column(part.name, own.columns, name))
             for name in model.columns
             if column_key(name) not in dropped
         }
@@ -113,11 +124,57 @@ def _like(shadow: Dataset, part: Dataset, drop: Sequence[str]) -> Any:
     return own
 
 
-def _column_like(model: pd.Series, source: str, column: pd.Series) -> pd.Series:
+def _column_like(model: pd.Series, part: Dataset, name: str) -> pd.Series:
     if pd.api.types.is_numeric_dtype(model):
-        return as_numbers(source, column)
-    if not pd.api.types.is_numeric_dtype(column):
+        return as_numbers(part.name, part.values(name))
+    column = part.as_written(name)
+    if not pd.api.types.is_numeric_dtype(part.column(name)):
         return column
     # A small file may hold only those codes of a text column that look like numbers.
     written = {"" if v.lower() in MISSING else canonical(v): v for v in model.unique()}
-    return column.map(lambda value: written.get(canonical(value), spelling(value))).astype("str")
+    written |= {value: value for value in model.unique()}
+    spelt = column.map(spelling)
+    return spelt.map(lambda text: written.get(text, written.get(canonical(text), text))).astype(
+        "str"
+    )
+
+
+def _identifiers(parts: Collection[Dataset], columns: Iterable[str]) -> dict[str, pd.Series]:
+    """The text of each column that, in some file, is more than plain numbers."""
+    found = {}
+    for name in columns:
+        cells = [_written_in(part, name) for part in parts]
+        has_text = [not pd.api.types.is_numeric_dtype(column) for column in cells]
+        is_kept = any(column_key(name) in map(column_key, part.written) for part in parts)
+        if is_kept or 0 < sum(has_text) < len(cells):
+            found[name] = pd.concat([column.map(spelling) for column in cells], ignore_index=True)
+    return found
+
+
+def _written_in(part: Dataset, name: str) -> pd.Series:
+    assert isinstance(part.features, pd.DataFrame)
+    if column_key(name) in map(column_key, part.features.columns):
+        return part.as_written(name)
+    return pd.Series(np.full(len(part), np.nan))
+
+
+def _check_filled(
+    parts: Collection[Dataset], tables: Sequence[pd.DataFrame], drop: Sequence[str]
+) -> None:
+    """A column that one file has lost would make its records look unseen to both models."""
+    problems, sizes = Problems(), np.array([len(part) for part in parts])
+    for name in tables[0].columns.difference([*drop]):
+        blanks = np.array([(table[name].isna() | (table[name] == "")).sum() for table in tables])
+        if (blanks == sizes).all():
+            progress.note(
+                f"Column {name!r} is empty in every file, so the model is fed a constant."
+            )
+        elsewhere = (blanks.sum() - blanks + 1) / (sizes.sum() - sizes + 2)
+        is_lost = (blanks == sizes) & (sizes > 1) & (elsewhere**sizes < UNLIKELY)
+        for part in compress(parts, is_lost):
+            if part.as_written(name).map(spelling).eq("").all():
+                problems.add(
+                    f"{part.name}: column {name!r} is empty, though other files fill it. Export "
+                    "it again. If these records really have no value, write NA in it."
+                )
+    problems.raise_any()

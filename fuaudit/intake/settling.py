@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from fuaudit.data.encoding import positions
 from fuaudit.data.records import Records
-from fuaudit.errors import Problems, some
+from fuaudit.errors import InputError, Problems, some
 from fuaudit.intake import prechecks
-from fuaudit.intake.feedings import feedings, other_normalisations
+from fuaudit.intake.feedings import TableFeedings, feedings, other_normalisations
 from fuaudit.intake.sets import Sets
+from fuaudit.intake.strays import shifted_inputs
 from fuaudit.intake.transforms import Transform, transformed
 from fuaudit.intake.trials import Candidate, Trial, Trials
 from fuaudit.models.architecture import Architecture
@@ -47,12 +49,21 @@ def settle(
     most = TRIAL_RECORDS_IF_LARGE if is_large else TRIAL_RECORDS
     seen, unseen = (rng.permutation(rows)[:most] for rows in (sets.seen, sets.unseen))
     trials = Trials(sets, seen, unseen, data.classes, device)
+    table = None
     if pair.transform:
         ways = [transformed(sets, data.drop, data.normalize, pair.transform)]
+    elif isinstance(sets.data.features, pd.DataFrame):
+        table = TableFeedings(sets, data)
+        ways = [*table.of(table.layouts())]
     else:
         ways = feedings(sets, data)
-    trial, equals, rivals = trials.choose(candidates, ways)
-
+    try:
+        trial, equals, rivals = trials.choose(candidates, ways)
+    except InputError as error:
+        shifted = table and shifted_inputs(table, trials, candidates[0], None)
+        raise InputError(f"{shifted} Otherwise: {error}" if shifted else str(error)) from error
+    if shifted := table and shifted_inputs(table, trials, trial.candidate, trial):
+        raise InputError(shifted)
     files = sets.files_of(trials.rows)
     fault = prechecks.labels_out_of_order(trial, files)
     if not fault and not pair.transform and not trial.candidate.takes_words:

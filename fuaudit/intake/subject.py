@@ -19,7 +19,6 @@ from fuaudit.data.encoding import (
     fit_columns,
     fit_encoding,
     positions,
-    without_columns,
 )
 from fuaudit.data.records import Records
 from fuaudit.errors import InputError
@@ -98,9 +97,7 @@ def _own_encoding(sets: Sets, settings: Settings) -> Encoding | None:
         return None
     encoding = Encoding(
         classes=[],
-        columns=fit_columns(
-            sets.data.name, without_columns(sets.data.name, sets.data.features, settings.data.drop)
-        ),
+        columns=fit_columns(sets.data.name, sets.data.inputs(settings.data.drop)),
     )
     if settings.data.normalize not in (None, "standard"):
         raise InputError("--normalize: for a table, reconstruct takes only standard.")

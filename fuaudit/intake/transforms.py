@@ -11,7 +11,6 @@ from torch import Tensor
 from fuaudit.arrays import Rows
 from fuaudit.data.encoding import (
     encode_array,
-    without_columns,
 )
 from fuaudit.errors import InputError
 from fuaudit.intake.feedings import Feeding
@@ -31,7 +30,7 @@ def transformed(
     def apply(rows: Rows) -> Tensor:
         with running("--transform"):
             if isinstance(features, pd.DataFrame):
-                table = without_columns(sets.data.name, features, drop).iloc[rows]
+                table = sets.data.inputs(drop).iloc[rows]
                 return _tensor(transform(_as_pandas_reads_it(table)))
             batches = (
                 [features[rows]] if features.dtype != object else [x[None] for x in features[rows]]

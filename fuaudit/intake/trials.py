@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ CLEARLY_BETTER, UNCLEAR = 2.0, 1.0
 SLIGHT = 0.01
 SAME_FUNCTION = 0.97
 BATCH = 250
+KEPT_INPUTS = 32
 WRONG_SHAPE = (
     "Check the records' width, --label and --drop, or give your --model. If training knew a "
     "category that these files lack, list the model's inputs with --columns FILE."
@@ -69,7 +70,8 @@ class Trials:
         self.rows = np.concatenate([seen, unseen])
         self.parts = [slice(len(seen))] * bool(len(seen)) + [slice(len(seen), None)]
         self.failures: list[InputError] = []
-        self.inputs: dict[Feeding, Tensor] = {}
+        self.refused: set[tuple[Candidate, int | None]] = set()
+        self.encode = lru_cache(KEPT_INPUTS)(lambda feeding: feeding.encode(self.rows))
 
     def run(self, candidate: Candidate, feedings: Iterable[Feeding]) -> list[Trial]:
         """The trials that the model accepts. `failures` says why it refused the others."""
@@ -77,17 +79,18 @@ class Trials:
         module.load_state_dict(candidate.before)
         trials = []
         for feeding in feedings:
+            if feeding.width and (candidate, feeding.width) in self.refused:
+                continue
             try:
                 trials += self._run(candidate, module, feeding)
             except InputError as error:
                 self.failures.append(error)
+                self.refused.add((candidate, feeding.width))
         return trials
 
     @torch.no_grad()
     def _run(self, candidate: Candidate, module: nn.Module, feeding: Feeding) -> list[Trial]:
-        if feeding not in self.inputs:
-            self.inputs[feeding] = feeding.encode(self.rows)
-        x, name = candidate.typed(self.inputs[feeding]), candidate.architecture.name
+        x, name = candidate.typed(self.encode(feeding)), candidate.architecture.name
         where = (
             f"{self.sets.data.name}: its records, of shape {list(x.shape[1:])}, do not fit {name}"
         )

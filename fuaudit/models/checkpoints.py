@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fuaudit.data.sizes import check_archive, check_size
-from fuaudit.data.tensors import load_safely, load_tensors, serialise
+from fuaudit.data.sizes import check_size
+from fuaudit.data.tensors import load_safely, load_tensors, opened_npz, serialise
 from fuaudit.errors import InputError, reading, some
 from fuaudit.files import PathLike, sha256
 from fuaudit.models.naming import find_weights, unwrapped
@@ -86,10 +85,8 @@ def _read_file(path: Path) -> tuple[str, Any, str]:
     if suffix in PYTORCH_SUFFIXES:
         return "PyTorch", load_safely(path), sha256(path)
     if suffix == ".npz":
-        with reading(path, "an .npz file"):
-            check_archive(path)
-            with np.load(path, allow_pickle=False) as archive:
-                return "npz", {k: torch.from_numpy(archive[k]) for k in archive}, sha256(path)
+        with opened_npz(path, "np.savez(path, *arrays), with the star") as archive:
+            return "npz", {k: torch.from_numpy(archive[k]) for k in archive}, sha256(path)
     if suffix == ".json":
         return _read_shards(path)
     raise InputError(

@@ -3,13 +3,18 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from fuaudit import InputError
+from fuaudit.data.cells import MISSING
 from fuaudit.data.conditions import matching
+from fuaudit.data.dataset import people_of
 from fuaudit.data.encoding import encode_array, fit_encoding
+from fuaudit.data.partitions import split_data
 from fuaudit.data.readers import read_data
+from fuaudit.data.requests import resolve_request
 
 CLEAN = "age,rate,job,outcome\n30,1.5,cook,yes\n41,,nurse,no\n52,20.25,cook,no\n63,-3,?,yes\n"
 SAVED = {
@@ -57,6 +62,10 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
         ("", "empty"),
         ("age,outcome\n", "no records"),
         (CLEAN + "70,1", "cut off"),
+        (CLEAN.partition("\n")[2], "no header"),
+        ("id\n1\n2\n3\n", "only one column"),
+        ("outcome\nyes, twice\nno\nno\n", "only one column"),
+        ("name\nyes\nno\nmaybe, later\n", "only one column"),
         (CLEAN.replace("outcome", "result"), "no column 'outcome'"),
         (CLEAN.replace("rate", "age"), "more than one column"),
         (CLEAN.replace("cook,yes", "cook,"), "no label"),
@@ -69,7 +78,7 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
 )
 def test_a_bad_table_is_refused_with_its_name_and_the_cause(tmp_path, content, cause):
     with pytest.raises(InputError, match=f"table.csv.*{cause}"):
-        read(tmp_path, content)
+        fit_encoding(read(tmp_path, content))
 
 
 def test_a_compressed_table_is_read_and_a_runaway_one_refused(tmp_path, monkeypatch):
@@ -118,10 +127,149 @@ def test_images_become_channels_first_in_the_unit_range():
         ({"a": np.ones((4, 2))}, "needs x and y"),
         ({"x": np.ones((4, 2)), "y": np.ones(3)}, "one label"),
         ({"x": np.full((4, 2), np.nan), "y": np.ones(4)}, "NaN"),
-        ({"x": np.array([{}] * 4), "y": np.ones(4)}, "pickle"),
+        ({"x": np.array([{}] * 4), "y": np.ones(4)}, "Python objects"),
     ],
 )
 def test_bad_arrays_are_refused(tmp_path, arrays, cause):
     np.savez(tmp_path / "bad.npz", **arrays)
     with pytest.raises(InputError, match=f"bad.npz.*{cause}"):
         read_data(tmp_path / "bad.npz")
+
+
+CELLS = st.sampled_from(
+    [
+        *("7", "007", "-3", "1.5", "1,5", "1.234", "1,234", "1.234,5", "1 234", "2e3", "12e999"),
+        *("\uff14\uff10", "\u0664", "1234567890123456789", "true", "inf", "$5", "", "NA", "None"),
+        *("Male", "MALE", "V57", "outcome", "a;b", "2019-06-01"),
+    ]
+)
+
+
+@settings(max_examples=120)
+@given(st.lists(CELLS, min_size=1, max_size=3), st.data(), CELLS, st.sampled_from(",;"))
+def test_changing_one_cell_changes_at_most_that_record_or_is_refused(
+    tmp_path_factory, usual, drawn, new, separator
+):
+    def others_as_read(cells):
+        table = pd.DataFrame({"value": cells, "age": 30, "outcome": "yes"})
+        try:
+            data = read(folder, table.to_csv(sep=separator, index=False))
+            column = data.inputs([])["value"].drop(index=at)
+        except InputError:
+            return None
+        return [None if str(cell).lower() in MISSING else cell for cell in column]
+
+    folder = tmp_path_factory.mktemp("csv")
+    cells = drawn.draw(st.lists(st.sampled_from(usual), min_size=2, max_size=14))
+    at = drawn.draw(st.integers(0, len(cells) - 1))
+    old, changed = others_as_read(cells), others_as_read([*cells[:at], new, *cells[at + 1 :]])
+    assert old is None or changed is None or old == changed
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["\uff14\uff10", "31", "52"], "record 1, in other digits"),
+        (["1.234", "2.345", "1,5"], "record 1, which reads two ways"),
+        (["0", "0", "O"], "'O' in record 3, among numbers"),
+    ],
+)
+def test_a_cell_that_would_decide_for_its_column_is_named(cells, cause):
+    data = read_data(pd.DataFrame({"value": cells, "age": 1, "y": 1}))
+    with pytest.raises(InputError, match=cause):
+        data.inputs([])
+    assert [*data.inputs(["value"])] == ["age"]
+
+
+def test_json_lines_read_like_the_same_table_as_csv(tmp_path):
+    lines = pd.read_csv(pd.io.common.StringIO(CLEAN)).to_json(orient="records", lines=True)
+    for name, content in {
+        "t.jsonl": lines + "\n",
+        "t.jsonl.gz": gzip.compress(lines.encode()),
+    }.items():
+        assert read(tmp_path, content, name=name).sha256 == read(tmp_path, CLEAN).sha256
+    for line, cause in {
+        '{"age": [1]}': "line 5 is no flat",
+        '{"age": ': "line 5 is not JSON",
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            read(tmp_path, lines + line, name="t.jsonl")
+
+
+@pytest.mark.parametrize("kind", ["numbers", "texts", "prefixes"])
+def test_a_parquet_file_is_measured_as_it_unpacks(tmp_path, monkeypatch, kind):
+    column = np.zeros(1 << 20) if kind == "numbers" else ["x" * 4096] * 2048
+    delta = {"use_dictionary": False, "column_encoding": {"a": "DELTA_BYTE_ARRAY"}}
+    path, table = tmp_path / "t.parquet", pd.DataFrame({"a": column, "y": True})
+    table.to_parquet(path, **delta if kind == "prefixes" else {})
+    assert len(read_data(path)) == len(column)
+    monkeypatch.setattr("fuaudit.data.sizes.ANY_RATIO_BELOW", 4 << 20)
+    monkeypatch.setattr(pd, "read_parquet", None)
+    with pytest.raises(InputError, match="200 times its size"):
+        read_data(path)
+
+
+PEOPLE = """id,joined,price,outcome
+7,2019-05-31 23:00,1.50,a
+00007,2019-06-01 08:30,2.00,b
+12e4,01.07.2019,1.50,a
+120000,,3.25,b
+"""
+
+
+@pytest.mark.parametrize(
+    ("condition", "rows"),
+    [
+        ("id = 7", [0]),
+        ("id = 7.0", [0]),
+        ("id = 00007", [1]),
+        ("id != 00007", [0, 2, 3]),
+        ("id = 120000", [3]),
+        ("id in ids.txt", [1, 2]),
+        ("id > 100", [2, 3]),
+        ("price = 1.5", [0, 2]),
+        ("joined < 2019-06-01", [0]),
+        ("joined <= 2019-06-01", [0, 1]),
+        ("joined = 2019-06-01", [1]),
+        ("joined > 2019-06-01 08:00", [1, 2]),
+        ("joined > 2019-06-30", [2]),
+    ],
+)
+def test_identifiers_are_text_and_dates_are_dates(in_empty, condition, rows):
+    (in_empty / "ids.txt").write_text("ID\n00007\n12E4\n")
+    assert np.flatnonzero(matching(read(in_empty, PEOPLE), condition)).tolist() == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "condition", "cause"),
+    [
+        (PEOPLE, "id = 007", "no record has id = '007'"),
+        (PEOPLE.replace("\n7,", "\n8,"), "id = 7", "no record has id = '7'"),
+        (PEOPLE.replace("01.07.", "01/07/"), "joined < 2019-06-01", "record 3.*two ways"),
+        (PEOPLE, "joined < 2019-13-01", "no date"),
+    ],
+)
+def test_a_condition_that_could_name_the_wrong_people_is_refused(
+    tmp_path, content, condition, cause
+):
+    with pytest.raises(InputError, match=cause):
+        matching(read(tmp_path, content), condition)
+
+
+def test_clients_and_groups_tell_007_from_7():
+    data = read_data(pd.DataFrame({"site": ["7", "007", "10", "7.0"] * 20, "y": 1}))
+    split = split_data(data, "by:site", None, 40, 0)
+    assert (split.names, split.client[:4].tolist()) == (["007", "7", "10"], [1, 0, 2, 1])
+    assert set(resolve_request(["client:007"], data, split, 0).rows % 4) == {1}
+    assert people_of(data, "site")[:4].tolist() == [0, 1, 2, 0]
+
+
+def test_linked_image_folders_are_read_once(tmp_path):
+    for place in ("images/a", "images/b", "elsewhere"):
+        (tmp_path / place).mkdir(parents=True)
+        Image.new("L", (4, 4)).save(tmp_path / place / "1.png")
+    (tmp_path / "images/b/more").symlink_to("../../elsewhere")
+    assert read_data(tmp_path / "images").labels.tolist() == ["a", "b", "b"]
+    (tmp_path / "elsewhere/back").symlink_to("../images")
+    with pytest.raises(InputError, match=r"back: is the same folder"):
+        read_data(tmp_path / "images")
