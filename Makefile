@@ -1,21 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
-READY := .venv/.ready
 
 .PHONY: demo test lint
 
-demo: $(READY)
+demo: .venv/.product
 	$(BIN)/fuaudit demo --dir demo
 
-test: $(READY)
+test: .venv/.tools
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-lint: $(READY)
+lint: .venv/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(READY): pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev]"
+
+.venv/.product: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable .
 	touch $@
+
+.venv/.tools: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable ".[dev]"
+	touch $@ .venv/.product

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from fuaudit.api.verifi import verifi
     from fuaudit.api.write_report import write_report
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "InputError",
     "attack",

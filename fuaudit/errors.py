@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 FILES_READ: set[Path] = set()
 """So that no result is written over an input, however that input was named."""
+OUT_OF_MEMORY = "The work does not fit in the GPU's free memory. Free some, or use --device cpu."
 LFS_POINTER = b"version https://git-lfs"
 
 

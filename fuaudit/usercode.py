@@ -3,6 +3,7 @@
 import ast
 import importlib
 import importlib.util
+import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -79,6 +80,12 @@ def running(what: object, remedy: str = "Correct it.") -> Iterator[None]:
     except (Exception, SystemExit) as error:
         cause = str(error).strip().partition("\n")[0][:200]
         raise InputError(f"{what}: raised {type(error).__name__} ({cause}). {remedy}") from error
+
+
+def wanted(function: Callable[..., Any], **offered: object) -> dict[str, Any]:
+    """Those of the keywords that a user's function has a parameter for."""
+    parameters = inspect.signature(function).parameters
+    return {name: value for name, value in offered.items() if name in parameters}
 
 
 def load_code(spec: str) -> Callable[..., Any]:

@@ -49,6 +49,14 @@ def in_run(trained_run, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def in_new_run(in_run):
+    """The same run before any request, so that a test can make its own."""
+    shutil.rmtree("private/requests")
+    Path("after.safetensors").unlink()
+    return in_run
+
+
+@pytest.fixture
 def in_empty(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return tmp_path

@@ -1,8 +1,16 @@
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
 import torch
 
+from fuaudit.data.bundled import SAMPLES
 from fuaudit.data.records import Records
 from fuaudit.engine.engine import Engine
 from fuaudit.models.architecture import Architecture
+from fuaudit.models.checkpoints import read_checkpoint
+from fuaudit.models.loading import weights_for
+from fuaudit.models.specs import for_checkpoint
 
 
 def toy_engine(build, device="cpu"):
@@ -25,3 +33,27 @@ def distance(first, second):
 
 def figures(result):
     return [own for check in result.checks.values() for own in (check.value, check.low, check.high)]
+
+
+def people(count=400):
+    """Census records with an id, at four sites. Only the eastern one has a lighthouse keeper."""
+    table = pd.read_csv(SAMPLES["adult"].path)[["age", "occupation", "sex", "income"]][:count]
+    sites = np.resize(["east", "north", "south", "west"], count)
+    table.loc[[0, 4, 8], "occupation"] = "Lighthouse-keeper"
+    return table.assign(site=sites, id=[f"{n:05}" for n in range(count)])
+
+
+def reproduces(model, x, spec=None, unnamed=False):
+    """Whether one of the architectures for the model's weights computes what it does."""
+    model.train()(x)
+    state = model.eval().state_dict()
+    checkpoint = read_checkpoint(
+        {f"arr_{i}": t for i, t in enumerate(state.values())} if unnamed else state
+    )
+    for architecture in for_checkpoint(spec, checkpoint):
+        rebuilt = architecture.seeded(0).eval()
+        rebuilt.load_state_dict(weights_for(architecture, checkpoint))
+        with suppress(RuntimeError):  # Its pooling does not suit the size.
+            if torch.allclose(rebuilt(x)[:, -model(x).shape[1] :], model(x), rtol=1e-4, atol=1e-6):
+                return True
+    return False

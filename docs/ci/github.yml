@@ -1,6 +1,7 @@
 name: unlearning
 on: [push]
 permissions:
+  actions: read
   contents: read
   security-events: write
 jobs:
@@ -19,7 +20,7 @@ jobs:
           fuaudit attack models/old.pt models/new.pt --config fuaudit.toml
           --json result.json --report report.pdf --report audit.sarif
       - if: ${{ !cancelled() && hashFiles('audit.sarif') != '' }}
-        uses: github/codeql-action/upload-sarif@v3
+        uses: github/codeql-action/upload-sarif@v4
         with:
           sarif_file: audit.sarif
       - if: ${{ !cancelled() }}

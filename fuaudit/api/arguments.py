@@ -39,7 +39,21 @@ class TrainArguments(TypedDict, total=False):
     seed: int | None
 
 
-class PairArguments(TrainArguments, total=False):
+class UnlearnArguments(TrainArguments, total=False):
+    """Besides the recipe, how a model that was trained elsewhere is read and fed."""
+
+    classes: str | Sequence[str] | None
+    columns: PathLike | None
+    normalize: str | Sequence[Any] | None
+    transform: str | Callable[..., Any] | None
+    activation: str | None
+    weights_key: str | None
+
+
+FEEDING = sorted(UnlearnArguments.__annotations__.keys() - TrainArguments.__annotations__.keys())
+
+
+class PairArguments(UnlearnArguments, total=False):
     """Besides the recipe, what describes a pair that was made elsewhere."""
 
     forget: Source | Sequence[str] | None
@@ -48,12 +62,6 @@ class PairArguments(TrainArguments, total=False):
     holdout: Source | None
     candidates: Source | None
     group: str | None
-    classes: str | Sequence[str] | None
-    columns: PathLike | None
-    normalize: str | Sequence[Any] | None
-    transform: str | Callable[..., Any] | None
-    activation: str | None
-    weights_key: str | None
     init: Weights | None
     trainer: str | Callable[..., Any] | None
 

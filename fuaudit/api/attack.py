@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from sklearn.base import BaseEstimator
 
 from fuaudit.api.arguments import PairArguments
+from fuaudit.api.brought_back import check_brought_back, later_requests
 from fuaudit.api.pairs import read_pair
 from fuaudit.api.record import record_of
 from fuaudit.audit.audit import audit
@@ -71,7 +73,12 @@ def attack(
         earlier, inputs = _baseline(pair.options), pair.inputs
         if pair.options.baseline:
             inputs = inputs | {"baseline": Input(sha256=sha256(Path(pair.options.baseline)))}
-        result = audit(pair.case, pair.options, pair.limits, inputs, earlier)
+        case = replace(
+            pair.case,
+            brought_back=check_brought_back(pair),
+            assumptions=[*pair.case.assumptions, *later_requests(pair)],
+        )
+        result = audit(case, pair.options, pair.limits, inputs, earlier)
 
     given = {
         **arguments,

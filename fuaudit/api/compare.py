@@ -8,12 +8,11 @@ from fuaudit import progress
 from fuaudit.api.arguments import TrainArguments, settings_for
 from fuaudit.api.run_pair import arena_in, trained_apart
 from fuaudit.api.runs import request_in, run_in, seed_for, situation_of
-from fuaudit.api.train import train_run
+from fuaudit.api.train import train_if_new
 from fuaudit.audit.result import Input
 from fuaudit.data.dataset import people_of
 from fuaudit.errors import InputError
 from fuaudit.families import family_of
-from fuaudit.federated.folder import holds_run
 from fuaudit.federated.own_training import OwnTraining
 from fuaudit.files import SETTINGS_FILE, PathLike
 from fuaudit.settings import Settings
@@ -49,7 +48,7 @@ def compare(
     `settings` are named `METHOD.NAME`. In a folder with no run, it first trains one.
     """
     folder = Path(dir)
-    is_new, found = not holds_run(folder), settings_for(folder, config, arguments)
+    found = settings_for(folder, config, arguments)
     if not config:
         refuse_loosening(found, folder / SETTINGS_FILE)
     if not 1 <= seeds <= MOST_SEEDS:
@@ -79,8 +78,7 @@ def compare(
         next((own for own in queried if own is not None), None),
     )
     people = people_of(run.data, found.data.group)
-    if is_new:
-        train_run(run)
+    train_if_new(run, force)
 
     main, skipped = arena_in(run, request), {}
     with progress.stage("Retraining, as the yardstick", seeds) as advance:
@@ -127,7 +125,7 @@ def compare(
         ],
         inputs={
             "before": Input(sha256=run.manifest.before_sha256),
-            "data": Input(sha256=run.data.sha256),
+            "data": Input(sha256=run.roster.data_sha256),
         },
     )
 

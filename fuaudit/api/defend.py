@@ -15,11 +15,13 @@ from fuaudit.audit.result import Verdict
 from fuaudit.data.tensors import save_tensors
 from fuaudit.defenses import COMMANDS, training_options
 from fuaudit.errors import InputError
+from fuaudit.federated.folder import locked
 from fuaudit.federated.history import MemoryHistory
 from fuaudit.federated.ledger import Entry, Ledger
+from fuaudit.federated.run_data import upgrade
 from fuaudit.files import PathLike
 from fuaudit.models.checkpoints import Weights
-from fuaudit.studies.result import DefendResult
+from fuaudit.studies.result import DefendResult, unsettled
 from fuaudit.studies.sweep import (
     Setting,
     Sweep,
@@ -66,6 +68,7 @@ def defend(
     check_destination("--out", path, pair.folder, force)
     if not pair.case.forget_is_known or pair.options.shadows == 0:
         raise InputError("A defense can be judged only with --forget, and with shadows.")
+    _refuse_bringing_back(pair)
     entry = _repeatable(pair)
     if not entry and any(own.stage == "training" for setting in asked for own in setting):
         raise InputError("--defense: one in training needs a pair that this run can make again.")
@@ -98,20 +101,19 @@ def defend(
     stages = {own.stage for own in chosen_one.setting} if chosen_one else set()
     is_written = "release" in stages and "training" not in stages
     if is_written and chosen_one and chosen_one.after:
-        if pair.run and entry:
+        if (run := pair.run) and entry:
             defenses = [own for own in chosen_one.setting if own.stage == "release"]
-            save_after(
-                pair.folder,
-                path,
-                chosen_one.after,
-                Origin(entry.request, pair.case.unlearners[0], defenses, (), pair.run.federation),
-            )
+            method = pair.case.unlearners[0]
+            origin = Origin(entry.request, method, defenses, (), run, entry.is_experiment)
+            with locked(pair.folder):
+                # Another request may have been served during the search.
+                _refuse_bringing_back(pair := replace(pair, ledger=Ledger(pair.folder)))
+                upgrade(pair.folder, run.roster)
+                save_after(pair.ledger, path, chosen_one.after, origin)
         else:
             save_tensors(path, pair.case.engine.architecture.as_saved(chosen_one.after))
     summary, steps = (
-        _advice(chosen_one, path if is_written else None)
-        if chosen_one
-        else _no_remedy(tried[0], best)
+        _advice(chosen_one, path if is_written else None) if chosen_one else _no_remedy(tried, best)
     )
     if is_written and not entry and chosen_one:
         steps.append(
@@ -132,10 +134,17 @@ def defend(
     )
 
 
+def _refuse_bringing_back(pair: ReadPair) -> None:
+    if pair.entry and len(pair.ledger.returning(pair.entry.request.rows)):
+        raise InputError(
+            f"{pair.folder}: has deleted records that this after model holds, and no defense "
+            "takes them out. Give the last after model."
+        )
+
+
 def _repeatable(pair: ReadPair) -> Entry | None:
     """The after model's entry, if the run can make that model again from the before model."""
-    run, methods = pair.run, pair.case.unlearners
-    entry = run and Ledger(run.folder).entries().get(pair.inputs["after"].sha256)
+    run, methods, entry = pair.run, pair.case.unlearners, pair.entry
     if (
         not run
         or not entry
@@ -183,8 +192,14 @@ def _advice(chosen: Tried, path: Path | None) -> tuple[str, list[str]]:
     ]
 
 
-def _no_remedy(bare: Tried, best: Tried | None) -> tuple[str, list[str]]:
-    checks, summary = bare.trial.checks, "No defense met the limits."
+def _no_remedy(tried: Sequence[Tried], best: Tried | None) -> tuple[str, list[str]]:
+    bare, summary = tried[0], "No defense met the limits."
+    checks = bare.trial.checks
+    if open_ones := unsettled([own.trial for own in tried], best.trial if best else None):
+        summary = (
+            f"No defense was shown to meet the limits, but the audit could not settle "
+            f"{len(open_ones)} of the {len(tried)} settings."
+        )
     name = "residual_auc" if checks["deletion_auc"].value is None else "deletion_auc"
     if (
         best
@@ -204,8 +219,8 @@ def _no_remedy(bare: Tried, best: Tried | None) -> tuple[str, list[str]]:
         for own in ("deletion_auc", "deletion_tpr", "reconstructed")
     ):
         steps.append(WITHHOLD)
-    unsettled = (best or bare).trial.checks.items()
+    judged = (best or bare).trial.checks.items()
     steps += [
-        f"{name}: {own.reason}" for name, own in unsettled if own.verdict == Verdict.INCONCLUSIVE
+        f"{name}: {own.reason}" for name, own in judged if own.verdict == Verdict.INCONCLUSIVE
     ]
     return summary, steps or ["Half of the records did not settle it. Audit a larger deletion."]

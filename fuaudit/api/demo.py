@@ -10,8 +10,9 @@ from fuaudit.audit.result import AuditResult
 from fuaudit.errors import InputError
 from fuaudit.federated.folder import AFTER, holds_run
 from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.run import Manifest
-from fuaudit.files import PathLike, sha256, write_whole
+from fuaudit.federated.manifest import Manifest
+from fuaudit.files import PathLike, delete, sha256, write_whole
+from fuaudit.outputs import check_replaceable
 from fuaudit.schema import Result
 
 METHOD, REQUEST = "federaser", "client:0"
@@ -29,18 +30,20 @@ def demo(
 ) -> DemoResult:
     """Train on the bundled MNIST, remove a client with FedEraser, audit, and write a report."""
     folder = Path(dir)
+    saved, report = folder / "result.json", folder / "report.html"
+    for path in (saved, report):
+        check_replaceable(path, force)
     if holds_run(folder):
         if Manifest.read(folder).data.source != "mnist":
             raise InputError(f"{folder}: holds a run of your own. Give the demo another --dir.")
         # The demo may repeat itself, but replaces nothing else.
-        made = (folder / AFTER).exists() and Ledger(folder).entries().get(sha256(folder / AFTER))
+        made = (folder / AFTER).exists() and Ledger(folder).entry_of(sha256(folder / AFTER))
         force |= bool(made and (made.method, made.terms) == (METHOD, [REQUEST]))
     unlearned = unlearn(
         METHOD, forget=REQUEST, data="mnist", dir=folder, seed=seed, device=device, force=force
     )
-    saved, report = folder / "result.json", folder / "report.html"
     for path in (saved, report):
-        path.unlink(missing_ok=True)
+        delete(path)
     result = attack(unlearned.before, folder / AFTER, seed=seed, device=device)
     write_whole(saved, result.to_json())
     write_report(result, report)

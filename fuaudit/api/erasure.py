@@ -1,97 +1,132 @@
-"""One request to a run, and the earlier ones that it may follow on from."""
+"""One request to a run or a recording, and how it keeps the earlier ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from fuaudit.api.runs import request_in, situation_of
+from fuaudit.api.saving import check_destination
 from fuaudit.arrays import Rows
-from fuaudit.data.requests import Request
-from fuaudit.errors import FILES_READ, InputError
-from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.run import Run
-from fuaudit.files import sha256
-from fuaudit.models.checkpoints import read_checkpoint
-from fuaudit.models.state import State
-from fuaudit.seeds import derive
-from fuaudit.unlearners.base import Unlearner
-from fuaudit.unlearners.suitability import Situation
+from fuaudit.data.requests import FORMS, Request
+from fuaudit.errors import FILES_READ, InputError, some
+from fuaudit.federated.folder import AFTER, BEFORE
+from fuaudit.federated.ledger import Entry, Ledger, holds_model
+from fuaudit.files import PathLike
+from fuaudit.unlearners import UNLEARNERS
+from fuaudit.unlearners.base import Unlearner, Uploaded
 
-
-@dataclass(frozen=True)
-class Start:
-    """The model that a deletion starts from, and the requests and methods behind it."""
-
-    path: Path
-    request: Request | None = None
-    earlier: list[str] = field(default_factory=list)
-
-    @property
-    def gone(self) -> Rows:
-        return self.request.rows if self.request else np.arange(0)
-
-
-def last_after(folder: Path) -> Start:
-    entries = Ledger(folder).entries()
-    if not entries:
-        raise InputError(f"{folder}: has no after model to follow on from. Leave out --continue.")
-    digest, entry = [*entries.items()][-1]
-    places = [folder / entry.file, *sorted(folder.glob("*.safetensors"))]
-    path = next((own for own in places if own.is_file() and sha256(own) == digest), None)
-    if path is None:
-        raise InputError(f"{places[0]}: is missing, or no longer the last after model. Restore it.")
-    # The others were only looked at.
-    FILES_READ.difference_update(own for own in places if own != path)
-    return Start(path, entry.request, [*entry.earlier, entry.method])
+EXPERIMENT = "experiment.safetensors"
 
 
 @dataclass(frozen=True)
 class Erasure:
-    run: Run
-    start: Start
     request: Request
-
-    @classmethod
-    def of(
-        cls,
-        run: Run,
-        start: Start,
-        forget: str | Sequence[str] | None,
-        method: Unlearner,
-        seed: int,
-    ) -> "Erasure":
-        # A second random share must not be the first one again.
-        seed = derive(seed, len(start.gone)) if start.request else seed
-        erasure = cls(run, start, request_in(run, forget, seed, method.selects(run.data)))
-        if not len(erasure.rows) or len(erasure.whole.rows) == len(run.federation.rows):
-            raise InputError(
-                "--continue: needs a --forget that names records still in the model, but not all."
-            )
-        return erasure
-
-    @cached_property
-    def rows(self) -> Rows:
-        return np.setdiff1d(self.request.rows, self.start.gone)
-
-    @cached_property
-    def whole(self) -> Request:
-        """With the earlier requests."""
-        return self.request.after(self.start.request) if self.start.request else self.request
-
-    @cached_property
-    def holders(self) -> Rows:
-        return np.unique(self.run.split.client[self.rows])
+    """As it was asked."""
+    whole: Request
+    """All that the new model is to be without."""
+    start: Path
+    """The model that it starts from."""
+    gone: Rows = field(default_factory=lambda: np.arange(0))
+    """The rows that earlier requests took out of that model."""
+    earlier: list[str] = field(default_factory=list)
+    """Their methods."""
+    is_experiment: bool = False
 
     @property
-    def situation(self) -> Situation:
-        return replace(
-            situation_of(self.run, self.rows, self.start.gone), earlier=self.start.earlier
-        )
+    def rows(self) -> Rows:
+        return np.setdiff1d(self.whole.rows, self.gone)
 
-    def before(self) -> State:
-        if not self.start.request:
-            return self.run.before()
-        return self.run.learner.load(read_checkpoint(self.start.path))
+    @property
+    def usual_name(self) -> str:
+        if self.is_experiment:
+            return EXPERIMENT
+        return f"after-{len(self.earlier) + 1}.safetensors" if self.earlier else AFTER
+
+
+@dataclass(frozen=True)
+class Order:
+    """What `unlearn` was asked to do."""
+
+    method: Unlearner
+    forget: str | Sequence[str]
+    continues: bool
+    is_experiment: bool
+    out: PathLike | None
+    upload: PathLike | None
+    force: bool
+
+    def destinations(self, ledger: Ledger, erasure: Erasure) -> tuple[Path, Path | None]:
+        """Of the after model and the upload."""
+        FILES_READ.add(erasure.start)
+        path = Path(self.out) if self.out else ledger.run / erasure.usual_name
+        check_destination("--out", path, ledger.run, self.force)
+        if not self.upload:
+            return path, None
+        if not isinstance(self.method, Uploaded):
+            sending = [name for name, kind in UNLEARNERS.items() if issubclass(kind, Uploaded)]
+            raise InputError(
+                f"--upload: {self.method.label} has none. These do: {some(sending, 40)}."
+            )
+        if (sent := Path(self.upload)).resolve() == path.resolve():
+            raise InputError(f"{sent}: is the after model's name too. Use another --upload.")
+        # An upload with no after model behind it is from a command that was cut short.
+        is_orphan = any(last.is_upload and holds_model(sent, last) for last in ledger.entries[-1:])
+        check_destination("--upload", sent, ledger.run, self.force or is_orphan)
+        return path, sent
+
+
+def request_on_record(ledger: Ledger, is_experiment: bool) -> Request:
+    """The one to repeat. Only an experiment repeats an experiment."""
+    if is_experiment and ledger.entries and ledger.entries[-1].is_experiment:
+        return ledger.entries[-1].request
+    if not ledger.deleted:
+        raise InputError(f"Say what to forget, with --forget {FORMS}.")
+    return ledger.deleted
+
+
+def plan_erasure(ledger: Ledger, request: Request, order: Order) -> Erasure:
+    deleted, is_experiment = ledger.deleted, order.is_experiment
+    if not order.continues:
+        if deleted and len(ledger.returning(request.rows)) and not is_experiment:
+            raise InputError(
+                "This would bring back what earlier requests removed "
+                f"({_named(deleted, request)}). "
+                "To remove these records too, add --continue. To try them by themselves, add "
+                "--experiment."
+            )
+        return Erasure(request, request, ledger.run / BEFORE, is_experiment=is_experiment)
+    if not deleted:
+        raise InputError(
+            f"{ledger.run}: has no after model to follow on from. Leave out --continue."
+        )
+    whole, last = request.after(deleted), _start_of(ledger, request)
+    if not (path := ledger.file_of(last)):
+        raise InputError(
+            f"{ledger.run / last.file}: is missing, or no longer the model to follow on from. "
+            "Restore it, or make it again with `fuaudit unlearn --method retrain --force`."
+        )
+    return Erasure(
+        request, whole, path, last.request.rows, [*last.earlier, last.method], is_experiment
+    )
+
+
+def _start_of(ledger: Ledger, request: Request) -> Entry:
+    """The last after model. To serve the last request again, the one that it started from."""
+    *others, last = ledger.served
+    if not np.isin(request.rows, last.rows).all():
+        return last
+    for entry in reversed(others):
+        is_smaller = len(entry.rows) < len(last.rows)
+        if is_smaller and np.union1d(entry.rows, request.rows).tolist() == last.rows:
+            return entry
+        if entry.rows != last.rows:
+            break
+    raise InputError(
+        f"--continue: needs a --forget that names records still in the model, and {last.file} is "
+        "without these already."
+    )
+
+
+def _named(deleted: Request, request: Request) -> str:
+    return some([term for term in deleted.terms if term not in request.terms] or deleted.terms, 3)

@@ -26,6 +26,7 @@ from fuaudit.intake.settling import ForeignPair
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
 from fuaudit.models.loading import check_same_layout, weights_for
+from fuaudit.models.parametrised import kept_under_masks
 from fuaudit.models.specs import Model, for_checkpoint
 from fuaudit.seeds import generator
 from fuaudit.settings import Settings
@@ -75,7 +76,7 @@ def case_of_foreign_pair(
         named = held.get("unlearner", settings.audit.unlearner)
         own = None
         if holds_recording(folder) and "after" in checkpoints and not named:
-            entry = Ledger(folder).entries().get(checkpoints["after"].sha256)
+            entry = Ledger(folder).entry_of(checkpoints["after"].sha256)
             if entry and entry.method in UNLEARNERS:
                 named, own = entry.method, entry.settings
         # A user's trainer cannot be cut short, so the methods that heal are left out.
@@ -107,7 +108,8 @@ def case_of_foreign_pair(
         )
     inputs = {role: Input(sha256=own.sha256) for role, own in checkpoints.items()}
     inputs |= {role: Input(sha256=own.sha256) for role, own in parts.items()}
-    return replace(case, assumptions=[*case.assumptions, *notes]), inputs
+    hidden = kept_under_masks(old.tensors, new.tensors)
+    return replace(case, assumptions=[*case.assumptions, *notes], kept_under_masks=hidden), inputs
 
 
 def _read_sets(

@@ -7,7 +7,7 @@ import tomlkit
 from pydantic import Field
 
 from fuaudit.api.arguments import PairArguments, in_memory, with_arguments
-from fuaudit.api.inspect import inspect
+from fuaudit.api.inspect import implied_by
 from fuaudit.audit.checks import CHECKS
 from fuaudit.errors import InputError
 from fuaudit.federated.folder import holds_run
@@ -33,12 +33,12 @@ TEMPLATE: dict[str, dict[str, tuple[Any, str]]] = {
         "classes": (["no", "yes"], "The labels, in the order of the model's outputs."),
         "columns": ("inputs.txt", "The model's inputs by name, one a line."),
         "normalize": ("0.1307,0.3081", "MEAN,STD, or standard, min-max or imagenet."),
-        "transform": ("prepare.py:encode", "Your own preprocessing. Needs --config."),
+        "transform": ("prepare.py:encode", "Your own preprocessing. Needs `attack --config`."),
     },
     "model": {
         "name": (
             "model.py:Net",
-            "torchvision:NAME, timm:NAME, or your class, which needs --config.",
+            "torchvision:NAME, timm:NAME, or your class, which needs `attack --config`.",
         ),
         "activation": ("relu", "By default the data settles it."),
         "weights_key": ("ema", "Where in the files the weights lie."),
@@ -55,10 +55,13 @@ TEMPLATE: dict[str, dict[str, tuple[Any, str]]] = {
         "clients": (10, "These three are for a federation."),
         "rounds": (20, ""),
         "partition": ("iid", ""),
-        "trainer": ("train.py:train", "Your own training, in place of the above. Needs --config."),
+        "trainer": (
+            "train.py:train",
+            "Your own training, in place of the above. Needs `attack --config`.",
+        ),
     },
     "audit": {
-        "threat": ("white-box", "black-box and after-only need --config."),
+        "threat": ("white-box", "black-box and after-only need `attack --config`."),
         "shadows": (16, "Shadow models in all."),
         "unlearner": ("finetune", "The method that shadow pairs imitate."),
         "preset": ("strict", "Tighter limits than those below."),
@@ -92,8 +95,9 @@ def init(
         raise InputError(f"{', '.join(held)}: a settings file can only name files. Give paths.")
     settings = with_paths(with_arguments(Settings(), arguments), relative_to(folder))
     key = settings.model.weights_key
-    check_same_layout(read_checkpoint(before, key), read_checkpoint(after, key))
-    architectures = inspect(before, weights_key=key).architectures
+    old = read_checkpoint(before, key)
+    check_same_layout(old, read_checkpoint(after, key))
+    architectures, _ = implied_by(old)
     architecture = architectures[0].partition(" with ")[0].rstrip(",") if architectures else None
 
     lines = [
@@ -113,7 +117,7 @@ def init(
             line = tomlkit.dumps({setting.replace("_", "-"): given.get(setting, example)}).strip()
             line = line if setting in given else f"# {line}"
             lines.append(f"{line:34}  # {meaning}" if meaning else line)
-    lines += ["", "[limits]", "# A limit looser than these needs --config."]
+    lines += ["", "[limits]", "# A limit looser than these needs `attack --config`."]
     lines += [
         f"{f'{name} = {limit}':34}  # {CHECKS[name].title}."
         for name, limit in Limits()

@@ -7,9 +7,9 @@ from pydantic import Field
 from fuaudit.api.sources import read_named
 from fuaudit.data.readers import Source
 from fuaudit.errors import InputError
-from fuaudit.models.checkpoints import Weights, read_checkpoint
+from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
 from fuaudit.models.inference import infer
-from fuaudit.models.state import non_finite
+from fuaudit.models.state import distinct, non_finite
 from fuaudit.reconstruction.detection import trap_signs
 from fuaudit.reconstruction.result import ReconstructResult
 from fuaudit.schema import Result
@@ -41,6 +41,14 @@ class InspectResult(Result):
     tensors: list[TensorInfo]
 
 
+def implied_by(checkpoint: Checkpoint) -> tuple[list[str], list[str]]:
+    """The architectures that it allows, and why there are none."""
+    try:
+        return [architecture.name for architecture in infer(checkpoint)], []
+    except InputError as error:
+        return [], [str(error)]
+
+
 def inspect(
     checkpoint: Weights,
     *,
@@ -53,10 +61,7 @@ def inspect(
     With `data` it also probes a client's update, with the further arguments of `reconstruct`.
     """
     read = read_checkpoint(checkpoint, weights_key)
-    try:
-        architectures, notes = [own.name for own in infer(read)], read.notes
-    except InputError as error:
-        architectures, notes = [], [*read.notes, str(error)]
+    architectures, doubts = implied_by(read)
     exposure = None
     if data is not None:
         from fuaudit.api.reconstruct import reconstruct
@@ -71,11 +76,11 @@ def inspect(
         name=read.name,
         form=read.form,
         sha256=read.sha256,
-        values=sum(tensor.numel() for tensor in read.tensors.values()),
+        values=sum(tensor.numel() for tensor in distinct(read.tensors).values()),
         precision=read.precision,
         architectures=architectures,
         non_finite=non_finite(read.tensors),
-        notes=notes,
+        notes=[*read.notes, *doubts],
         tensors=[
             TensorInfo(name=name, shape=list(t.shape), dtype=str(t.dtype).removeprefix("torch."))
             for name, t in read.tensors.items()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from fuaudit.engine import budget
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import FILES_READ, InputError
 from fuaudit.federated.folder import holds_run
-from fuaudit.federated.ledger import Ledger
+from fuaudit.federated.ledger import Entry, Ledger
 from fuaudit.federated.run import Run
 from fuaudit.files import SETTINGS_FILE, PathLike
 from fuaudit.models.checkpoints import Weights
@@ -34,11 +35,17 @@ class ReadPair:
     inputs: dict[str, Input]
     folder: Path
     run: Run | None
+    ledger: Ledger
+
+    @cached_property
+    def entry(self) -> Entry | None:
+        """The after model's, if the folder's run or recording made it."""
+        return self.ledger.entry_of(self.inputs["after"].sha256)
 
     @property
     def method(self) -> str:
         """The one that made the after model, as far as the run recorded it or the user said."""
-        if entry := Ledger(self.folder).entries().get(self.inputs["after"].sha256):
+        if entry := self.entry:
             return ", then ".join([*entry.earlier, entry.method])
         return f"{self.options.unlearner}, as stated" if self.options.unlearner else "not known"
 
@@ -89,7 +96,7 @@ def read_pair(
     if len(unlearners) == 1:
         imitated = unlearners[0].label
     if claimed := [own for own in defenses if own.stage == "release"]:
-        if run and inputs["after"].sha256 in Ledger(folder).entries():
+        if run and run.ledger.entry_of(inputs["after"].sha256):
             raise InputError(
                 f"--defense {claimed[0]}: the run made the after model without it. Leave it out."
             )
@@ -102,4 +109,6 @@ def read_pair(
         defenses=[*case.defenses, *defenses],
         assumptions=[*case.assumptions, f"Shadow pairs imitate {imitated}."],
     )
-    return ReadPair(case, options, policy, inputs, folder, run)
+    return ReadPair(
+        case, options, policy, inputs, folder, run, run.ledger if run else Ledger(folder)
+    )

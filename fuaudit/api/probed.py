@@ -18,8 +18,8 @@ from fuaudit.data.requests import is_request
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import FILES_READ, InputError
 from fuaudit.federated.folder import BEFORE, holds_run
-from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.run import Manifest, open_run
+from fuaudit.federated.manifest import Manifest
+from fuaudit.federated.run import open_run
 from fuaudit.files import PathLike
 from fuaudit.intake.subject import Subject, subject_of
 from fuaudit.models.builtin import MODELS
@@ -73,9 +73,11 @@ def read_probed(
     ):
         run = open_run(folder, settings, place)
         engine, encoding, true = run.engine, run.manifest.encoding, np.arange(0)
-        if terms or (new and new.sha256 in Ledger(folder).entries()):
+        if terms or (new and run.ledger.entry_of(new.sha256)):
             request, *_ = recorded_request(run, terms, old, new or old)
-            true = np.setdiff1d(request.rows, gone_before(run, request, old))
+            true = np.setdiff1d(
+                request.rows, np.union1d(gone_before(run, request, old), run.erased)
+            )
         state = on_device(weights_for(engine.architecture, old), place)
         subject = Subject(
             engine.architecture, state, encoding.classes, engine.records, {}, encoding

@@ -78,7 +78,7 @@ def reconstruct(
     simulates, seed = after is None and gradient is None, seed or 0
     asked.check(simulates)
     if after is not None and gradient is not None:
-        raise InputError("Give a second checkpoint or --gradient, not both.")
+        raise InputError("--gradient: takes the place of a second checkpoint. Give one.")
     if simulates and forget is not None:
         raise InputError("--forget: is what a real update is scored against. Give that update too.")
     probed = read_probed(
@@ -99,8 +99,8 @@ def reconstruct(
         true, public = _drawn(probed, public, count, asked)
     x = probed.subject.records.x
     target = Target(
-        probed.subject.architecture,
-        probed.subject.state,
+        probed.subject.architecture.plain,
+        probed.subject.architecture.plain_state(probed.subject.state),
         x[public[:MOST_SHADOW]] if len(public) else _span(x),
     )
 
@@ -145,7 +145,7 @@ def reconstruct(
     if scored and (
         more := int((in_single_rows(target, update, x[true], x[public]) & ~scored.close).sum())
     ):
-        known["summary"] += f" Single rows show {more:,} more: see --probe rows."
+        known["summary"] += f" Single rows show {more:,} more: see `reconstruct --probe rows`."
     return ReconstructResult(applicable=True, **known)
 
 
@@ -154,8 +154,8 @@ def _drawn(
 ) -> tuple[np.ndarray, np.ndarray]:
     if not len(public):
         raise InputError(
-            "Give --data to simulate a client, or a real update: --gradient FILE or a second "
-            "checkpoint."
+            "Give --data to simulate a client, or a real update: a second checkpoint, or "
+            "`reconstruct --gradient FILE`."
         )
     needed = count + FEWEST_SHADOW * asked.plants
     if len(public) < needed:
@@ -174,7 +174,8 @@ def _span(x: Tensor) -> Tensor:
 def _supplied(probed: Probed, target: Target, gradient: Weights | None, ascended: bool) -> Update:
     architecture, device = target.architecture, target.shadow.device
     if probed.after:
-        end = on_device(weights_for(architecture, probed.after), device)
+        stored = probed.subject.architecture
+        end = on_device(stored.plain_state(weights_for(stored, probed.after)), device)
         return between(architecture, target.state, end, ascended)
     assert gradient is not None
     read = read_checkpoint(gradient, name="the gradient")

@@ -21,9 +21,11 @@ from fuaudit.defenses.released import defended
 from fuaudit.errors import InputError, some
 from fuaudit.federated.folder import BEFORE
 from fuaudit.federated.history import Level, MemoryHistory
-from fuaudit.federated.ledger import Entry, Ledger
+from fuaudit.federated.ledger import Entry
+from fuaudit.federated.privacy import WEAK_NOISE
 from fuaudit.federated.run import RECIPE, Run, open_run
 from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
+from fuaudit.models.parametrised import kept_under_masks
 from fuaudit.models.state import State
 from fuaudit.settings import Settings
 from fuaudit.studies.yardstick import Arena
@@ -55,12 +57,18 @@ def case_of_run(
     check_same_training(run, settings, but=RECIPE | {"rounds"})
     models = [run.learner.load(own) for own in (old, new)]
     request, entry, assumptions = recorded_request(run, settings.data.forget, old, new)
-    gone = gone_before(run, request, old)
+    earlier = gone_before(run, request, old)
+    gone = np.union1d(earlier, run.erased)
+    if not len(np.setdiff1d(request.rows, gone)):
+        raise InputError(
+            f"{run.data.name}: no longer has the forgotten records, and an audit needs them. Audit "
+            "each deletion before it is purged or erased. Until a purge, a copy as --data serves."
+        )
     method = _imitated(entry, held.get("unlearner", settings.audit.unlearner), settings)
     if method:
         # Shadows keep their own history, whatever became of the run's.
         situation = situation_of(run, np.setdiff1d(request.rows, gone), gone)
-        situation = replace(situation, history="updates", is_purged=False)
+        situation = replace(situation, history="updates", is_purged=False, can_replay=True)
         if settings.audit.unlearner:
             situation.require(method)
         method = None if situation.obstacle(method) else method
@@ -83,11 +91,15 @@ def case_of_run(
             defenses=defenses,
         )
     if entry and entry.privacy and old.sha256 == run.manifest.before_sha256:
-        assumptions.append(entry.privacy.statement)
-    if len(gone):
+        assumptions.append(WEAK_NOISE if run.manifest.has_weak_noise else entry.privacy.statement)
+    if erased := len(np.intersect1d(np.setdiff1d(request.rows, earlier), run.erased)):
         assumptions.append(
-            f"Earlier requests' {len(gone):,} records are not audited here. For all of them, "
-            f"audit from {BEFORE}."
+            f"{erased:,} of the forgotten records were erased from the data, and are not audited."
+        )
+    if len(earlier):
+        assumptions.append(
+            f"Earlier requests' {len(earlier):,} records count only for `brought_back`. For all "
+            f"the checks, audit from {BEFORE}."
         )
     case = replace(
         case,
@@ -95,6 +107,7 @@ def case_of_run(
         federation=federation.without(gone),
         exact_references=not len(gone)
         and training.model_dump() == run.manifest.training.model_dump(),
+        kept_under_masks=kept_under_masks(old.tensors, new.tensors),
         people=people_of(run.data, settings.data.group),
         history=None if len(gone) else case.history,
         assumptions=[*assumptions, *old.notes, *new.notes],
@@ -104,7 +117,7 @@ def case_of_run(
         {
             "before": Input(sha256=old.sha256),
             "after": Input(sha256=new.sha256),
-            "data": Input(sha256=run.data.sha256),
+            "data": Input(sha256=run.roster.data_sha256),
         },
         run,
     )
@@ -117,14 +130,14 @@ def case_in(
         run.learner,
         before,
         after,
-        forget=request.rows,
+        forget=np.setdiff1d(request.rows, run.erased),
         holdout=run.split.rows(Role.HOLDOUT),
         shadow=run.split.rows(Role.SHADOW),
         kind=request.kind,
-        federation=run.federation,
+        federation=run.federation.without(run.erased),
         unlearners=unlearners,
-        row_in_file=np.arange(len(run.data)),
-        exact_references=True,
+        row_in_file=run.split.row_in_file,
+        exact_references=not len(run.erased),
         history=run.history if run.manifest.holds_updates else None,
         knows_clients=True,
     )
@@ -132,18 +145,21 @@ def case_in(
 
 def gone_before(run: Run, request: Request, before: Checkpoint) -> Rows:
     """The rows that earlier requests took from `before`, if this request goes further."""
-    gone = Ledger(run.folder).gone_from(before.sha256)
+    gone = run.ledger.gone_from(before.sha256)
     return gone if len(np.setdiff1d(request.rows, gone)) else gone[:0]
 
 
 def arena_in(run: Run, request: Request) -> Arena:
+    if np.isin(request.rows, run.erased).all():
+        raise InputError(f"{run.data.name}: no longer has these records. Give another --forget.")
     before = run.before()
     return Arena(case_in(run, request, before, before, []), run.history)
 
 
 def trained_apart(run: Run, request: Request, level: Level, seed: int | None = None) -> Arena:
     """For a run that has no files of its own."""
-    federation = run.federation if seed is None else replace(run.federation, seed=seed)
+    federation = run.federation.without(run.erased)
+    federation = federation if seed is None else replace(federation, seed=seed)
     history = MemoryHistory(level)
     with progress.stage("Training another federation", len(federation.rows) * federation.epochs):
         (before,) = run.learner.run([federation.trained(run.learner, history)])
@@ -166,21 +182,19 @@ def recorded_request(
     run: Run, terms: Sequence[str], before: Checkpoint, after: Checkpoint
 ) -> tuple[Request, Entry | None, list[str]]:
     """The request that the pair answers, and its entry if the run made the after model for it."""
-    entries = Ledger(run.folder).entries()
-    entry = entries.get(after.sha256)
+    entry = run.ledger.entry_of(after.sha256)
     if terms:
         request = resolve_request(terms, run.data, run.split, run.federation.seed)
-        gone = Ledger(run.folder).gone_from(before.sha256)
+        gone = run.ledger.gone_from(before.sha256)
         if not entry or entry.rows != np.union1d(request.rows, gone).tolist():
             note = "This is not the request for which the run made the after model."
             return request, None, [note] * bool(entry)
     if entry:
         return entry.request, entry, []
-    requests = {tuple(entry.rows) for entry in entries.values()}
-    if not requests or (len(requests) > 1 and before.sha256 != after.sha256):
+    if not run.ledger.deleted:
         raise InputError(
-            f"{after.name}: this run did not make it, and has {len(requests)} requests on record. "
-            f"Say what was forgotten, with --forget {FORMS}."
+            f"{after.name}: this run did not make it, and has served no request. Say what was "
+            f"forgotten, with --forget {FORMS}."
         )
-    note = "The run did not make the after model, so its latest request is taken to apply."
-    return [*entries.values()][-1].request, None, [note]
+    note = "The run did not make the after model, so all its requests are taken to apply."
+    return run.ledger.deleted, None, [note]

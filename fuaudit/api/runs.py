@@ -7,17 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from fuaudit.api.arguments import TrainArguments, with_arguments
+from fuaudit.api.erasure import request_on_record
 from fuaudit.api.sources import read_named
 from fuaudit.api.train import plan_run
 from fuaudit.arrays import Mask, Rows
-from fuaudit.data.requests import FORMS, QUERY, Request, resolve_request, scopes_of
+from fuaudit.data.requests import QUERY, Request, resolve_request, scopes_of
 from fuaudit.data.tables import column_key
 from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some
 from fuaudit.families import family_of
 from fuaudit.federated.folder import holds_run
-from fuaudit.federated.ledger import Ledger
 from fuaudit.federated.run import Run, open_run
+from fuaudit.federated.run_data import read_run_data
 from fuaudit.files import PathLike
 from fuaudit.settings import Settings
 from fuaudit.unlearners.base import Unlearner
@@ -48,11 +49,14 @@ def run_in(
     named = {"model": arguments.get("model"), "data": source if is_file else None}
     run = open_run(folder, with_arguments(found, named), resolve_device(device))
     check_same_training(run, with_arguments(Settings(), arguments))
-    if (
-        source is not None
-        and read_named(source, run.manifest.data.label, "the data").sha256 != run.data.sha256
-    ):
-        raise InputError(f"{folder}: holds a run on other --data. Use another --dir.")
+    if source is not None and not is_file:
+        given = read_named(source, run.manifest.data.label, "the data")
+        try:
+            read_run_data(folder, run.manifest, given)
+        except InputError as error:
+            raise InputError(
+                f"{folder}: holds a run on other --data. Use another --dir."
+            ) from error
     return run
 
 
@@ -83,24 +87,40 @@ def seed_for(run: Run, arguments: TrainArguments) -> int:
 
 
 def request_in(
-    run: Run, forget: str | Sequence[str] | None, seed: int, queried: Mask | None = None
+    run: Run,
+    forget: str | Sequence[str] | None,
+    seed: int,
+    queried: Mask | None = None,
+    is_experiment: bool = True,
 ) -> Request:
-    """Without `forget`: the last one on record, or in a new run the usual one."""
+    """Without `forget`: the one on record, or else the usual one. A run that `train` made has no
+    usual request but for experiments, since a deletion is for good."""
     terms = [forget] if isinstance(forget, str) else [*(forget or [])]
     terms += [QUERY] * (queried is not None)
     if not terms and not holds_run(run.folder):
+        run.manifest.has_usual_request = True
+    if not terms and not run.ledger.entries and (is_experiment or run.manifest.has_usual_request):
         terms = [run.usual_request]
     if terms:
         return resolve_request(terms, run.data, run.split, seed, queried)
-    if latest := Ledger(run.folder).latest():
-        return latest.request
-    raise InputError(f"Say what to forget, with --forget {FORMS}.")
+    return request_on_record(run.ledger, is_experiment)
 
 
 def situation_of(run: Run, forget: Rows, gone: Rows | None = None) -> Situation:
     """`gone` are the rows of earlier requests that this one follows."""
-    every = forget if gone is None else np.union1d(forget, gone)
+    every = np.union1d(forget, run.erased if gone is None else np.union1d(gone, run.erased))
     kept, labels = run.federation.without(every).rows, run.learner.records.y.cpu().numpy()
     now, so_far = (scopes_of(rows, kept, run.split.client, labels) for rows in (forget, every))
     level = run.manifest.training.history
-    return Situation(run.learner, run.federation, now, level, run.manifest.is_purged, so_far)
+    is_changed = np.isin(run.split.client[forget], run.split.client[run.erased]).any()
+    return Situation(
+        run.learner,
+        run.federation,
+        now,
+        level,
+        run.manifest.is_purged,
+        so_far,
+        is_erased=bool(np.isin(forget, run.erased).any()),
+        can_replay=not is_changed
+        and not (run.manifest.has_weak_noise and run.federation.recipe.clip),
+    )

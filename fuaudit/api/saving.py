@@ -9,11 +9,10 @@ from fuaudit.data.requests import Request
 from fuaudit.data.tensors import serialise
 from fuaudit.defenses.base import Defense
 from fuaudit.errors import FILES_READ, InputError
-from fuaudit.federated.fedavg import Federation
 from fuaudit.federated.folder import BEFORE, HISTORY, PRIVATE
-from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.privacy import Guarantee, guarantee, unit_of
-from fuaudit.files import write_whole
+from fuaudit.federated.ledger import Entry, Ledger
+from fuaudit.federated.privacy import WEAK_NOISE, Guarantee, guarantee, unit_of
+from fuaudit.federated.run import Run
 from fuaudit.models.state import State
 from fuaudit.settings_file import relative_to
 from fuaudit.unlearners.base import Unlearner
@@ -26,15 +25,19 @@ class Origin:
     defenses: Sequence[Defense] = ()
     earlier: Sequence[str] = ()
     """The methods of the requests that it follows."""
-    federation: Federation | None = None
-    """How the before model was trained, if fuaudit did that."""
+    run: Run | None = None
+    """If fuaudit trained the before model."""
+    is_experiment: bool = False
+    is_upload: bool = False
 
     @property
     def privacy(self) -> Guarantee | None:
         """An epsilon only where it still holds."""
-        if not self.federation or not (unit := unit_of(self.federation)):
+        if not self.run or not (unit := unit_of(self.run.federation)):
             return None
-        further = self.method.private_training(self.federation.without(self.request.rows))
+        if self.run.manifest.has_weak_noise:
+            return Guarantee(epsilon=None, unit=unit, statement=WEAK_NOISE)
+        further = self.method.private_training(self.run.federation.without(self.request.rows))
         if further is None or self.earlier:
             cause = "follows other releases" if self.earlier else "reads data outside it"
             words = (
@@ -43,26 +46,32 @@ class Origin:
             )
             return Guarantee(epsilon=None, unit=unit, statement=words)
         return guarantee(
-            [self.federation, *further],
+            [self.run.federation, *further],
             "the before model and this after model together. Any further release adds to it",
         )
 
 
-def save_after(folder: Path, path: Path, model: State, origin: Origin) -> str:
+def save_after(ledger: Ledger, path: Path, model: State, origin: Origin) -> str:
     """Returns its hash."""
     content = serialise(model)
     digest = hashlib.sha256(content).hexdigest()
-    Ledger(folder).record(
-        digest,
-        origin.request,
-        origin.method.label,
-        origin.method.model_dump(by_alias=True, mode="json", fallback=repr),
-        file=relative_to(folder)(str(path)),
+    request = origin.request
+    entry = Entry(
+        sha256=digest,
+        method=origin.method.label,
+        settings=origin.method.model_dump(by_alias=True, mode="json", fallback=repr),
+        terms=request.terms,
+        rows=request.rows.tolist(),
+        kind=request.kind.tolist(),
+        set_aside=request.set_aside.tolist(),
+        file=relative_to(ledger.run)(str(path)),
         defenses=[str(own) for own in origin.defenses],
         privacy=origin.privacy,
-        earlier=origin.earlier,
+        earlier=[*origin.earlier],
+        is_upload=origin.is_upload,
+        is_experiment=origin.is_experiment,
     )
-    write_whole(path, content)
+    ledger.append(entry, content)
     return digest
 
 

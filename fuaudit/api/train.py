@@ -1,13 +1,13 @@
 """`fuaudit train`."""
 
-import io
+import shutil
 import time
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
 import pandas as pd
 from pydantic import Field
+from rich.filesize import decimal
 
 from fuaudit import progress
 from fuaudit.api.arguments import TrainArguments, in_memory, settings_for, with_arguments
@@ -22,20 +22,26 @@ from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some
 from fuaudit.families import family_of
 from fuaudit.families.base import Family
-from fuaudit.federated.folder import BEFORE, PRIVATE, check_unused, keep_private
+from fuaudit.federated.fedavg import Scheme
+from fuaudit.federated.folder import BEFORE, FORMAT, PRIVATE, check_unused, keep_private, locked
+from fuaudit.federated.manifest import Manifest
+from fuaudit.federated.own_training import plan_of
 from fuaudit.federated.privacy import Guarantee, guarantee
 from fuaudit.federated.resuming import Unfinished, was_written_by_training
-from fuaudit.federated.run import SHARING, Manifest, Run
+from fuaudit.federated.roster import Roster
+from fuaudit.federated.run import SHARING, Run
+from fuaudit.federated.run_data import serialised
 from fuaudit.federated.schemes import parse_scheme
 from fuaudit.files import SETTINGS_FILE, PathLike, write_whole
 from fuaudit.models.builtin import MODELS
-from fuaudit.models.state import non_finite
+from fuaudit.models.state import non_finite, size_in_bytes
 from fuaudit.schema import Result
 from fuaudit.seeds import new_secret
 from fuaudit.settings import DataOptions, ModelOptions, Settings, TrainingOptions
 from fuaudit.settings_file import relative_to, with_paths
 from fuaudit.usercode import names_code
 
+LARGE_HISTORY = 10**9
 OTHER_RATES = {"sgd": 0.1, "adam": 1e-3, "adamw": 1e-3}
 
 
@@ -67,20 +73,20 @@ def train(
 ) -> TrainResult:
     """Train a federation, and write `before.safetensors`, its history and `fuaudit.toml`."""
     more: Any = training_options(parse_defenses(defense, "training"))
-    return train_run(plan_run(Path(dir), arguments | more, config, device, force))
+    with locked(Path(dir)):
+        return train_run(plan_run(Path(dir), arguments | more, config, device, force))
 
 
 def plan_run(
     folder: Path, arguments: TrainArguments, config: PathLike | None, device: str, force: bool
 ) -> Run:
     """Check everything and share out the data. Nothing is written."""
-    remedy = "Use another --dir, or --force to replace it."
-    check_unused(folder, force or was_written_by_training(folder), remedy)
+    _check_unused(folder, force)
     settings = with_arguments(settings_for(folder, config, arguments), arguments)
     if unused := settings.for_foreign_pairs():
         raise InputError(
             f"{config or folder / SETTINGS_FILE}: sets {some(sorted(unused))}, which a run cannot "
-            f"use. Train in another --dir."
+            f"use. Remove that, or keep the run in another folder."
         )
     held = in_memory(arguments)
     if "model" in held:
@@ -123,10 +129,23 @@ def plan_run(
         training=training,
         encoding=encoding,
         client_names=split.names,
-        data_sha256=data.sha256,
+        trained_in_format=FORMAT,
         secret=new_secret() if training.epsilon or training.update_noise else 0,
     )
-    return Run(folder, manifest, data, split, resolve_device(device))
+    return Run(folder, manifest, data, split, resolve_device(device), Roster.of(data))
+
+
+def _check_unused(folder: Path, force: bool) -> None:
+    remedy = "Use another --dir, or --force to replace it."
+    check_unused(folder, force or was_written_by_training(folder), remedy)
+
+
+def train_if_new(run: Run, force: bool) -> None:
+    """For a command that otherwise changes nothing, and so holds no lock."""
+    if not run.manifest.before_sha256:
+        with locked(run.folder):
+            _check_unused(run.folder, force)
+            train_run(run)
 
 
 def _as_heeded_by(
@@ -152,8 +171,10 @@ def _with_optimizer(model: str, training: TrainingOptions) -> TrainingOptions:
 
 
 def train_run(run: Run) -> TrainResult:
+    """The caller holds the folder's lock."""
     learner, unfinished = run.learner, Unfinished(run)
     federation, left = run.federation, 1 - max(0, unfinished.rounds) / run.federation.rounds
+    _check_room(run, left)
     keep_private(run.folder)
     if left < 1:
         progress.note(f"Going on from round {unfinished.rounds} of an interrupted training.")
@@ -166,11 +187,9 @@ def train_run(run: Run) -> TrainResult:
             f"Training on {run.data.name} diverged to NaN weights. Give an --lr below "
             f"{federation.recipe.lr}, or scale the inputs."
         )
-    source = run.manifest.data.source
-    if source.startswith(f"{PRIVATE}/data."):
-        write_whole(run.folder / source, _serialised(run.data))
-    run.finish(before)
-    unfinished.discard()
+    if run.manifest.holds_data:
+        write_whole(run.folder / run.manifest.data.source, serialised(run.data))
+    unfinished.finish(before)
     return TrainResult(
         before=run.folder / BEFORE,
         sha256=run.manifest.before_sha256,
@@ -189,11 +208,22 @@ def train_run(run: Run) -> TrainResult:
     )
 
 
-def _serialised(data: Dataset) -> bytes:
-    """Data that came from memory, for later commands to read."""
-    if isinstance(data.features, pd.DataFrame):
-        labels = [data.labels] * (data.labels.name != UNLABELLED)
-        return pd.concat([data.features, *labels], axis=1).to_parquet()
-    buffer = io.BytesIO()
-    np.savez(buffer, x=data.features, y=np.array(data.labels.tolist()))
-    return buffer.getvalue()
+def _check_room(run: Run, share: float) -> None:
+    """For that share of the history."""
+    federation, level = run.federation, run.manifest.training.history
+    if isinstance(run.learner, Family):
+        per_round = run.learner.kept_per_round(plan_of(federation))
+    elif level != "none" and federation.scheme.name == Scheme.name:
+        updates = len(federation.clients) * federation.participation * (level == "updates")
+        per_round = round((1 + updates) * size_in_bytes(run.engine.module.state_dict()))
+    else:
+        return
+    needed, free = round(share * federation.rounds * per_round), shutil.disk_usage(run.folder).free
+    if needed > free:
+        raise InputError(
+            f"{run.folder.resolve()}: the history would take {decimal(needed)}, and "
+            f"{decimal(free)} "
+            "are free. Train with fewer --rounds or --clients, or with --history globals or none."
+        )
+    if needed > LARGE_HISTORY:
+        progress.note(f"The history will take {decimal(needed)} of the {decimal(free)} free.")

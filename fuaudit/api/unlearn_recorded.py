@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from fuaudit.api.arguments import in_memory
-from fuaudit.api.erasure import Start
+from fuaudit.api.erasure import Order, plan_erasure, request_on_record
 from fuaudit.api.saving import Origin, save_after
 from fuaudit.api.sources import function, read_named
 from fuaudit.api.unlearn_result import UnlearnResult
@@ -78,28 +78,22 @@ class Renamed:
 
 def unlearn_recorded(
     folder: Path,
-    method: Unlearner,
-    forget: str | Sequence[str],
-    start: Start,
-    path: Path,
+    order: Order,
     settings: Settings,
     arguments: Mapping[str, Any],
     device: torch.device,
 ) -> UnlearnResult:
-    recording = Recording.read(folder)
+    recording, ledger, method = Recording.read(folder), Ledger(folder), order.method
     _require(method, recording, folder)
-    last, earlier = Ledger(folder).latest(), start.request.terms if start.request else []
-    terms = [forget] if isinstance(forget, str) else [*forget]
-    terms = terms or (last.terms if last else [])
-    gone = _clients([*earlier, *terms], recording)
-    now = np.setdiff1d(gone, start.gone)
-    if not len(now):
-        raise InputError("--continue: needs a --forget that names a client still in the model.")
-    if last and np.setdiff1d(last.rows, gone).size:
-        raise InputError(
-            f"This would bring back {some(own for own in last.terms if own not in terms)}, removed "
-            f"earlier. Use --continue. If that was a mistake, delete {Ledger(folder).folder}."
-        )
+    terms = [order.forget] if isinstance(order.forget, str) else [*order.forget]
+    if terms or not ledger.entries:
+        request = Request(terms, _clients(terms, recording), np.zeros(len(recording.sizes), int))
+    else:
+        request = request_on_record(ledger, order.is_experiment)
+    erasure = plan_erasure(ledger, request, order)
+    if len(gone := erasure.whole.rows) == len(recording.sizes):
+        raise InputError("--forget: names every client, so no model would be left. Name fewer.")
+    (path, _), now = order.destinations(ledger, erasure), erasure.rows
     history = StoredHistory(folder / HISTORY, recording.history_sha256, device)
     engine = _servers_engine(folder, method, settings, in_memory(arguments), device)
 
@@ -114,14 +108,15 @@ def unlearn_recorded(
     outcome = carry_out(method, deletion)
 
     after = engine.architecture.as_saved(outcome.after) if engine else outcome.after
-    request = Request([*earlier, *terms], gone, np.zeros(len(clients), np.int64))
+    origin = Origin(erasure.whole, method, (), erasure.earlier, None, order.is_experiment)
+    recording.write(folder)  # In the format that has the entry's form.
     stages = {"before": before, "after": outcome.after}
     return UnlearnResult(
         method=method.label,
         settings=method.settings(),
-        before=start.path,
+        before=erasure.start,
         after=path,
-        sha256=save_after(folder, path, after, Origin(request, method, (), start.earlier)),
+        sha256=save_after(ledger, path, after, origin),
         forgotten=round(sum(np.array([*recording.sizes.values()])[now])),
         holders=len(now),
         accuracy={
@@ -131,7 +126,8 @@ def unlearn_recorded(
         },
         seconds=outcome.seconds,
         history_remains=True,
-        request=terms,
+        request=request.terms,
+        is_experiment=order.is_experiment,
         is_recorded=True,
     )
 
@@ -158,9 +154,7 @@ def _clients(terms: Sequence[str], recording: Recording) -> Rows:
         raise InputError(
             f"--forget: a recording can only lose whole clients. Choose from: {some(numbers, 40)}."
         )
-    if len(gone := np.unique([numbers[term] for term in asked])) == len(numbers):
-        raise InputError("--forget: names every client, so no model would be left. Name fewer.")
-    return gone
+    return np.unique([numbers[term] for term in asked])
 
 
 def _servers_engine(
@@ -178,11 +172,11 @@ def _servers_engine(
         )
     if source is None:
         return None
-    before, problems = read_checkpoint(folder / BEFORE), Problems()
+    before, problems = read_checkpoint(folder / BEFORE, settings.model.weights_key), Problems()
     sets = join({"shadow": read_named(source, settings.data.label, "the data")}, settings.data.drop)
     model = held.get("model", settings.model.name)
     architectures = for_checkpoint(model, before, settings.model.activation)
-    transform = function(settings.data.transform)
+    transform = function(held.get("transform", settings.data.transform))
     pair = ForeignPair(before, before, architectures, sets, None, transform, None)
     trial, _ = settle(pair, settings, device, problems)
     problems.raise_any()

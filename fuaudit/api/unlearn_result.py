@@ -32,7 +32,8 @@ class UnlearnResult(Result):
     holders: int
     """The clients that held them."""
     brought_back: int = 0
-    """Records that the run's last request removed, and this one does not."""
+    """Records that the run has deleted, and this experiment does not."""
+    is_experiment: bool = False
     never_trained: int = 0
     """Rows that the request listed, but that were not training rows."""
     accuracy: dict[str, Accuracies]

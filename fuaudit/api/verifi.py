@@ -10,9 +10,8 @@ from fuaudit import progress
 from fuaudit.api.arguments import TrainArguments, settings_for
 from fuaudit.api.run_pair import arena_in
 from fuaudit.api.runs import request_in, run_in, seed_for, situation_of
-from fuaudit.api.train import train_run
+from fuaudit.api.train import train_if_new
 from fuaudit.errors import InputError, pick
-from fuaudit.federated.folder import holds_run
 from fuaudit.files import PathLike
 from fuaudit.studies.markers import MARKERS
 from fuaudit.studies.result import VerifiResult
@@ -34,7 +33,7 @@ def verifi(
 ) -> VerifiResult:
     """Rehearse a client's departure with VeriFi's marking and checking. The run is not changed."""
     folder = Path(dir)
-    is_new, found = not holds_run(folder), settings_for(folder, config, arguments)
+    found = settings_for(folder, config, arguments)
     unlearner = create_unlearner(method, settings, found.methods)
     pick(MARKERS, marker, "marker")
     run = run_in(folder, found, arguments, config, device, force, unlearner)
@@ -46,8 +45,7 @@ def verifi(
         raise InputError(
             "verifi marks one client's records. Give --forget client:N, or narrow that."
         )
-    if is_new:
-        train_run(run)
+    train_if_new(run, force)
     work = (
         1.6 * len(run.federation.rows) * (run.federation.epochs + unlearner.epochs(run.federation))
     )

@@ -6,22 +6,29 @@ from pathlib import Path
 
 from fuaudit.errors import InputError
 from fuaudit.files import PathLike, sha256, write_whole
+from fuaudit.outputs import check_replaceable
 from fuaudit.report.formats import rendered
 from fuaudit.report.stored import Reportable, read_result
 
 
 def write_report(
-    result: Reportable | PathLike, *out: PathLike, check: Sequence[PathLike] | None = None
+    result: Reportable | PathLike,
+    *out: PathLike,
+    check: Sequence[PathLike] | None = None,
+    force: bool = False,
 ) -> Reportable:
     """Render a result, or a stored one, to each of `out`, in the format that its suffix names.
 
-    `check` is a before and an after checkpoint, which the result must belong to.
+    `check` is a before and an after checkpoint, which the result must belong to. A file that
+    fuaudit did not write is replaced only with `force`.
     """
     name = str(result) if isinstance(result, str | os.PathLike) else "The result"
     if isinstance(result, str | os.PathLike):
         result = read_result(Path(result))
     if check:
         _check_belongs(name, result, *map(Path, check))
+    for path in map(Path, out):
+        check_replaceable(path, force)
     for path, content in [(Path(own), rendered(result, Path(own))) for own in out]:
         write_whole(path, content)
     return result

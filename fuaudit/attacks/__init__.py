@@ -34,9 +34,9 @@ ATTACKS = {attack.name: attack for attack in _ALL}
 DEFAULT_ATTACKS = ["loss", "lira-offline", "rmia", "loss-ratio", "sorted-difference-tree"]
 DEFAULT_ATTACKS += ["retained-weights", "retained-outputs"]
 LACKING: dict[Need, str] = {
-    "shadows": "needs --shadows",
-    "online": "needs 8 or more --shadows, and no defense on outputs",
-    "online-unlearned": "needs 8 or more --shadows, and no defense on outputs",
+    "shadows": "needs shadows",
+    "online": "needs 8 or more shadows, and no defense on outputs",
+    "online-unlearned": "needs 8 or more shadows, and no defense on outputs",
     "retained": "needs the retained records",
     "history": "needs a run's history of updates",
     "server": "needs the retained records",

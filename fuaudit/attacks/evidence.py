@@ -58,6 +58,14 @@ class Models:
         return self.learner.network
 
     @cached_property
+    def plain(self) -> "Models":
+        """With ordinary weights in place of computed ones."""
+        if "gradients" not in self.learner.offers or self.engine.plain is self.engine:
+            return self
+        before, *afters = map(self.engine.architecture.plain_state, [self.before, *self.afters])
+        return replace(self, learner=self.engine.plain, before=before, afters=afters, history=None)
+
+    @cached_property
     def comparable_afters(self) -> list[State]:
         if "gradients" not in self.learner.offers:
             return [*self.afters]

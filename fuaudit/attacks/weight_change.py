@@ -37,6 +37,7 @@ def _flattened(change: Tensor) -> Tensor:
 
 def weight_change(models: Models, rows: Rows) -> list[Floats]:
     """`[records, layers * len(MEASURES)]`."""
+    models = models.plain
     engine, named = models.engine, telling_layers(models.engine)
     layers = list(named.values())
     if not layers:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fuaudit.audit.result import Check, Verdict
 
-HELD = ("influence", "residual_auc", "residual_tpr")
+HELD = ("influence", "residual_auc", "residual_tpr", "brought_back")
 PAIR = ("deletion_auc", "deletion_tpr", "reconstructed")
 
 
@@ -19,13 +19,14 @@ def conclude(checks: Mapping[str, Check], copies_retained: int) -> tuple[Verdict
     held, pair = worst(checks, *HELD), worst(checks, *PAIR)
     findings, steps = [], []
     if held == Verdict.FAIL:
-        failed = next(check for check in checks.values() if check.verdict == Verdict.FAIL)
-        findings.append(failed.reason)
-        steps.append("Do not release it. Unlearn again with a stronger method, such as retrain.")
+        failed = next(name for name in HELD if name in checks and checks[name].verdict == held)
+        findings.append(checks[failed].reason)
+        remedy = "with a stronger method, such as retrain"
+        if failed == "brought_back":
+            remedy = "for all the requests: `fuaudit unlearn --method retrain --force`"
+        steps.append(f"Do not release it. Unlearn again {remedy}.")
     elif held == Verdict.INCONCLUSIVE:
         findings.append("The audit cannot tell whether the after model still holds the records.")
-    elif pair == Verdict.FAIL:
-        findings.append("The unlearning worked.")
     else:
         findings.append(
             "The audit found no trace of the records in the after model beyond the limits."

@@ -26,7 +26,10 @@ from fuaudit.audit.waves import Waves
 from fuaudit.engine.precision import fast_products
 from fuaudit.errors import InputError
 from fuaudit.models.state import State
+from fuaudit.seeds import generator
 from fuaudit.settings import AuditOptions, Limits
+
+MOST_KEPT = 10_000
 
 
 def audit(
@@ -119,6 +122,8 @@ def judge_pair(
     checks["accuracy_drop"] = accuracy_check(
         old, new, sample.groups[sample.test], limits.accuracy_drop
     )
+    if case.brought_back:
+        checks["brought_back"] = case.brought_back
     if baseline:
         checks["regression"] = check_regression(checks, baseline.checks)
     verdict, summary, next_steps = conclude(checks, case.copies_retained)
@@ -129,7 +134,17 @@ def judge_pair(
 
     measure = case.learner.measure
     forget = sample.forget if case.forget_is_known else sample.forget[:0]
-    parts = {"forget": forget, "retain": sample.retained, "test": sample.test}
+    # The sample's retained records have the forget set's mix of classes, and these have their own.
+    kept = generator(options.seed, "kept").permutation(case.known_retained)[:MOST_KEPT]
+
+    def accuracies(state: State, outputs: Outputs) -> Accuracies:
+        deleted, unseen = (outputs.usefulness[rows] for rows in (forget, sample.test))
+        return Accuracies(
+            forget=deleted.mean(dtype=float) if len(deleted) else None,
+            retain=case.learner.usefulness(state, kept) if len(kept) else None,
+            test=unseen.mean(dtype=float) if len(unseen) else None,
+        )
+
     scored = {case.suspects_are: sample.forget, "holdout": sample.holdout}
     scored.pop("placeholder", None)
     return AuditResult(
@@ -142,8 +157,8 @@ def judge_pair(
         attacks_not_run=lineup.not_run,
         attacks_not_asked=[name for name in ATTACKS if name not in {*scores, *lineup.not_run}],
         accuracy={
-            "before": _accuracies(evidence.target.before, parts),
-            "after": _accuracies(evidence.target.after, parts),
+            "before": accuracies(case.before, evidence.target.before),
+            "after": accuracies(case.after, evidence.target.after),
         },
         measure=measure,
         records={
@@ -177,17 +192,9 @@ def _defense_notes(case: Case, threat: str) -> list[str]:
     effect = (
         "The attacks know it, and were fitted under it."
         if threat == "black-box"
-        else f"So under the {threat} threat it changes no check: see --threat black-box."
+        else f"So under the {threat} threat it changes no check: see `attack --threat black-box`."
     )
     return [
         f"The defense {case.output_defenses[0]} does nothing against a holder of the weights. "
         f"{effect}"
     ]
-
-
-def _accuracies(outputs: Outputs, parts: Mapping[str, Rows]) -> Accuracies:
-    shares = {
-        name: outputs.usefulness[rows].mean(dtype=float) if len(rows) else None
-        for name, rows in parts.items()
-    }
-    return Accuracies(**shares)

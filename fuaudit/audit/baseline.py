@@ -17,10 +17,8 @@ def check_regression(checks: Mapping[str, Check], earlier: Mapping[str, Check]) 
         and name != "regression"
         and None not in (check.value, earlier[name].value)
     }
-    if not pairs.keys() - {"reconstructed", "accuracy_drop"}:
-        reason = (
-            "No attack has a value in both this audit and the baseline. Give another --baseline."
-        )
+    if not pairs.keys() - {"reconstructed", "accuracy_drop", "brought_back"}:
+        reason = "No attack has a value in both this audit and the baseline. Give another baseline."
         return Check(limit=0, verdict=Verdict.INCONCLUSIVE, reason=reason)
     # Each check is one more chance of a false alarm, so they share the usual 2.5%.
     z = NormalDist().inv_cdf(1 - TAIL / len(pairs))

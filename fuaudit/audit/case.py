@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from fuaudit.arrays import Rows
+from fuaudit.audit.result import Check
 from fuaudit.defenses.base import Defense
 from fuaudit.defenses.outputs import OutputDefense
 from fuaudit.engine.engine import Engine
@@ -55,6 +56,10 @@ class Case:
     is_local: bool = False
     """A client's own audit, whose shadows have too little data to resemble the before model."""
     knows_clients: bool = False
+    kept_under_masks: int = 0
+    """How many of the before model's weights the after file holds, though it does not use them."""
+    brought_back: Check | None = None
+    """What is known of the records of other requests, where there are any."""
     assumptions: list[str] = field(default_factory=list)
 
     @property
@@ -69,6 +74,11 @@ class Case:
     @property
     def forget_is_known(self) -> bool:
         return self.suspects_are == "forget"
+
+    @property
+    def lacks_retained(self) -> bool:
+        """Whether the user could still give them. A client cannot."""
+        return len(self.stand_ins) > 0 and not self.is_local
 
     @property
     def output_defenses(self) -> list[OutputDefense]:

@@ -68,6 +68,12 @@ CHECKS = {
         "The after model keeps its accuracy on the classes that it should keep.",
         "The after model has lost too much accuracy.",
     ),
+    "brought_back": Definition(
+        "Earlier deletions undone",
+        None,
+        "Nothing shows that the after model holds records that other requests removed.",
+        "The after model holds records that one of the folder's requests removed.",
+    ),
     "regression": Definition(
         "Checks worse than the baseline",
         None,

@@ -81,6 +81,8 @@ def audit_columns(
     checks["accuracy_drop"] = accuracy_check(
         useful[0], useful[1], case.groups[test], limits.accuracy_drop
     )
+    if case.brought_back:
+        checks["brought_back"] = case.brought_back
     if baseline:
         checks["regression"] = check_regression(checks, baseline.checks)
     verdict, summary, next_steps = conclude(checks, copies_retained=0)

@@ -34,10 +34,10 @@ def run_controls(
     controls = {
         "enough_records": _enough_records(sample),
         "holdout_matches": _holdout_matches(case, sample),
-        "sets_look_alike": _sets_look_alike(sample, evidence, blind),
-        "holdout_is_unseen": _holdout_is_unseen(sample, evidence),
+        "sets_look_alike": _sets_look_alike(case, sample, evidence, blind),
+        "holdout_is_unseen": _holdout_is_unseen(case, sample, evidence),
         "shadows_resemble_before": _shadows_resemble_before(sample, evidence),
-        "before_shows_trace": before_shows_trace(shows_trace),
+        "before_shows_trace": before_shows_trace(case, shows_trace),
     }
     if case.is_local:
         del controls["shadows_resemble_before"]
@@ -45,8 +45,12 @@ def run_controls(
         detail = f"{kept:,} of the after model's trees are the before model's, unchanged."
         remedy = "The vote hides what they hold, but their nodes do not: grow them again."
         controls["nothing_carried_over"] = _control(False, detail, remedy)
+    if case.kept_under_masks:
+        detail = f"The after file keeps {case.kept_under_masks:,} old weights under pruning masks."
+        remedy = "Anyone can lift a mask: call torch.nn.utils.prune.remove before saving."
+        controls["nothing_carried_over"] = _control(False, detail, remedy)
     if is_cut_short:
-        detail = "The --budget ran out before the shadows were done."
+        detail = "The time budget ran out before the shadows were done."
         remedy = "Give more time, or run it again: those that finished are cached."
         return {"shadows_finished": _control(False, detail, remedy)} | controls
     return controls
@@ -54,6 +58,16 @@ def run_controls(
 
 def _control(holds: bool, detail: str, remedy: str) -> Control:
     return Control(holds=holds, detail=detail if holds else f"{detail} {remedy}")
+
+
+def _retain_advice(case: Case) -> str:
+    return " The retained records, as `attack --retain`, would sharpen it." * case.lacks_retained
+
+
+def _holdout_advice(case: Case) -> str:
+    if case.knows_clients or case.is_local:
+        return "a run with a lower `train --train-size` has more unseen records like them."
+    return "give unseen records drawn like the forgotten ones, as `attack --holdout`."
 
 
 def _enough_records(sample: Sample) -> Control:
@@ -70,7 +84,7 @@ def _enough_records(sample: Sample) -> Control:
     )
 
 
-def before_shows_trace(holds: bool) -> Control:
+def before_shows_trace(case: Case, holds: bool) -> Control:
     if holds:
         return Control(
             holds=True, detail="The audit finds the forgotten records in the before model."
@@ -79,8 +93,7 @@ def before_shows_trace(holds: bool) -> Control:
         False,
         "The audit finds no trace of the forgotten records even in the before model, so it cannot "
         "show that one was removed.",
-        "Check the order of the two files, or audit a larger deletion. For a pair made elsewhere, "
-        "give --retain.",
+        "Check the order of the two files, or audit a larger deletion." + _retain_advice(case),
     )
 
 
@@ -89,11 +102,11 @@ def _holdout_matches(case: Case, sample: Sample) -> Control:
     return _control(
         share <= LARGEST_MISMATCH,
         f"The holdout's mix of classes differs from the forget set's by {share:.0%}.",
-        "That can fake or hide a leak: give a --holdout drawn like the forgotten records.",
+        f"That can fake or hide a leak: {_holdout_advice(case)}",
     )
 
 
-def _sets_look_alike(sample: Sample, evidence: Evidence, blind: Estimate) -> Control:
+def _sets_look_alike(case: Case, sample: Sample, evidence: Evidence, blind: Estimate) -> Control:
     """Neither the inputs alone, nor the attack on a shadow that saw neither set, may part them."""
     null = Estimate.undefined()
     if evidence.shadows:
@@ -110,11 +123,11 @@ def _sets_look_alike(sample: Sample, evidence: Evidence, blind: Estimate) -> Con
     return _control(
         not (strays or blind.low > CONFOUNDED),
         f"The AUC of forgotten against unseen records is {' and '.join(figures) or 'not known'}.",
-        "They differ anyway, which can fake or hide a leak: give a --holdout drawn like them.",
+        f"They differ anyway, which can fake or hide a leak: {_holdout_advice(case)}",
     )
 
 
-def _holdout_is_unseen(sample: Sample, evidence: Evidence) -> Control:
+def _holdout_is_unseen(case: Case, sample: Sample, evidence: Evidence) -> Control:
     """An after model that trained on the holdout too treats the forgotten records just like it."""
     target, rows = evidence.target, sample.holdout
 
@@ -136,14 +149,14 @@ def _holdout_is_unseen(sample: Sample, evidence: Evidence) -> Control:
         bool(holds),
         f"On the holdout, the after model's loss is {change:+.0%} from the best other model's.",
         "It may have trained on those records, which would hide a leak: give records that neither "
-        "model saw, and --retain.",
+        "model saw." + _retain_advice(case),
     )
 
 
 def _shadows_resemble_before(sample: Sample, evidence: Evidence) -> Control:
     if not evidence.shadows:
         detail = "No shadows were trained, and the attacks left are too weak to vouch for a model."
-        return _control(False, detail, "Leave out --shadows 0.")
+        return _control(False, detail, "Audit with shadows.")
     parts = sample.split(evidence.target.before.usefulness)
     others = [
         [s.before.usefulness[rows] for rows in (s.deleted, sample.holdout)]
@@ -158,5 +171,5 @@ def _shadows_resemble_before(sample: Sample, evidence: Evidence) -> Control:
         f"Shadows reach {mean[0]:.0%} on seen records and {mean[1]:.0%} on unseen ones; "
         f"the before model {own[0]:.0%} and {own[1]:.0%}.",
         "They are too unlike it to attack it: give the true training recipe, or more shadow data "
-        "(in a run, a lower --train-size).",
+        "(in a run, a lower `train --train-size`).",
     )

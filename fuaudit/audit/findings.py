@@ -12,15 +12,13 @@ from fuaudit.audit.case import Case
 from fuaudit.audit.checks import defined
 from fuaudit.audit.controls import FEWEST_RECORDS
 from fuaudit.audit.gate import p_values
-from fuaudit.audit.intervals import Estimate, auc, auc_gain, tpr
+from fuaudit.audit.intervals import Estimate, auc, auc_gain, fewest_negatives, tpr
 from fuaudit.audit.observations import Observer
 from fuaudit.audit.result import AttackResult, Exposure, Figure, Inference
 from fuaudit.audit.sample import Sample
 from fuaudit.data.partitions import by_group
 from fuaudit.seeds import generator
 
-# A false-positive rate is resolved by the negatives that would show it with no false hit.
-NEGATIVES_PER_RATE = 2.99
 DECISIVE = 0.001
 FEWEST_PER_CANDIDATE = 5
 
@@ -39,7 +37,7 @@ def rate(
     own = scores[attack.name][sample.forget], scores[attack.name][negatives]
 
     def found(fpr: float) -> float | None:
-        if len(negatives) * fpr < NEGATIVES_PER_RATE:
+        if len(negatives) < fewest_negatives(fpr):
             return None
         return defined(tpr(*own, fpr, generator(evidence.seed, "checks")).value)
 

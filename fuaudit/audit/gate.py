@@ -6,7 +6,7 @@ import numpy as np
 
 from fuaudit.arrays import Floats, Rows
 from fuaudit.audit.checks import CHECKS, judge, overruled, skipped
-from fuaudit.audit.intervals import Estimate, auc, for_groups, paired_drop, tpr
+from fuaudit.audit.intervals import Estimate, auc, fewest_negatives, for_groups, paired_drop, tpr
 from fuaudit.audit.result import AttackResult, Check, Control, Verdict
 from fuaudit.audit.sample import Sample
 from fuaudit.seeds import generator
@@ -30,7 +30,16 @@ def score_checks(
             return skipped(limit, "The attacker holds only the after model.")
         parts = sample.split(scores)
         estimate = for_groups(measure(*parts), parts, sample.split(sample.groups), (0, 1))
-        return judge(name, estimate, limit, records, NO_SCORES)
+        judged, fewest = (
+            judge(name, estimate, limit, records, NO_SCORES),
+            fewest_negatives(FALSE_POSITIVE_RATE),
+        )
+        if measure is found and judged.verdict == Verdict.INCONCLUSIVE and len(parts[1]) < fewest:
+            reason = (
+                f"A rate at 1% false alarms needs {fewest} holdout records, not {len(parts[1])}."
+            )
+            return overruled(judged, f"{reason} Give more unseen records.", Verdict.INCONCLUSIVE)
+        return judged
 
     def found(forget: Floats, holdout: Floats) -> Estimate:
         return tpr(forget, holdout, FALSE_POSITIVE_RATE, generator(seed, "checks"))
@@ -84,7 +93,7 @@ def controlled(
             check = overruled(check, f"The attack {attack.name} gave no usable scores.")
         elif value is not None and not floor <= value <= ceiling:
             reason = f"The attack {attack.name} reached {value:.2f}, past the limit."
-            check = overruled(check, f"{reason} Train more --shadows.")
+            check = overruled(check, f"{reason} More shadows would settle it.")
     return check
 
 

@@ -40,7 +40,7 @@ def check_influence(
     if not len(case.deleted_classes):
         return _of_records(observer, sample, evidence, limit)
     if not shadows.without_class:
-        reason = "A deleted class needs references without it: train more --shadows."
+        reason = "A deleted class needs references without it: train more shadows."
         return Check(limit=limit, verdict=Verdict.INCONCLUSIVE, reason=reason), True
     before, after = map(observer.view_class, (case.before, case.after))
     checks = []
@@ -54,7 +54,7 @@ def check_influence(
         check = judge("influence", estimate, limit, len(sample.forget), undefined)
         reason = check.reason
         if check.verdict == Verdict.INCONCLUSIVE and check.value is not None:
-            reason = "The interval crosses the limit. Train more --shadows."
+            reason = "The interval crosses the limit. More shadows would settle it."
         checks.append(check.model_copy(update={"reason": f"{reason} (Judged by {sign}.)"}))
     shows_trace = checks[0].value is not None
     others = sample.without(case.deleted_classes)
@@ -88,7 +88,7 @@ def _of_records(
     )
     influence = influence or plain
     if influence is None:
-        reason = before_shows_trace(False).detail
+        reason = before_shows_trace(observer.case, False).detail
         return Check(limit=limit, verdict=Verdict.INCONCLUSIVE, reason=reason), False
     undefined = "The after model is too unlike a trained one to compare. Check that file."
     check = judge("influence", influence.estimate, limit, len(sample.forget), undefined)
@@ -115,8 +115,8 @@ def _of_records(
     # Inexact references can raise these signs by themselves.
     if observer.case.exact_references and min(spread, rebound) <= CERTAIN:
         return check.model_copy(update={"verdict": Verdict.FAIL, "reason": reason}), True
-    doubt = (
-        f"There is a sign that {reason[0].lower()}{reason[1:]} "
-        f"{'--retain' if wary else 'An audit of more forgotten records'} would settle it."
-    )
+    remedy = "An audit of more forgotten records"
+    if wary and observer.case.lacks_retained:
+        remedy = "`attack --retain`"
+    doubt = f"There is a sign that {reason[0].lower()}{reason[1:]} {remedy} would settle it."
     return overruled(check, doubt, Verdict.INCONCLUSIVE), True

@@ -94,6 +94,11 @@ def for_groups(
     return Estimate(value, max(bounds[0], low), min(bounds[1], high))
 
 
+def fewest_negatives(fpr: float) -> int:
+    """With fewer, the true cut-off may well lie above them all, and `tpr` has no lower bound."""
+    return math.ceil(math.log(TAIL) / math.log1p(-fpr))
+
+
 def tpr(positives: Floats, negatives: Floats, fpr: float, rng: np.random.Generator) -> Estimate:
     """The share of positives above all but `fpr` of the negatives, with ties broken at random.
 

@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
-import torch
 
 from fuaudit.attacks.evidence import Online, Outputs, Pair
 from fuaudit.attacks.references import References
@@ -24,8 +23,7 @@ from fuaudit.audit.shadows import (
 )
 from fuaudit.engine.cache import Arrays
 from fuaudit.engine.learner import Answers
-from fuaudit.engine.precision import fast_products, reduced_on_gpu
-from fuaudit.errors import InputError
+from fuaudit.engine.precision import fast_products, reduced_on
 
 FEWEST_CLASS_REFERENCES = 3
 UNSEEN = 2000
@@ -77,29 +75,25 @@ def plan_lots(observer: Observer, models: int) -> Iterator[Lot]:
 
 def score_lots(observer: Observer, lots: Sequence[Lot]) -> list[Arrays]:
     """Their jobs train together. Jobs start afresh each time, so a failed try leaves no trace."""
-    learner, apart = observer.case.learner, False
-    while True:
-        try:
-            with fast_products():
-                trained = _trained(observer, [job for lot in lots for job in lot.jobs], apart)
-                return [_scored(observer, lot, islice(trained, len(lot.jobs))) for lot in lots]
-        except torch.OutOfMemoryError as error:
-            if not learner.shrink():
-                raise InputError(
-                    "One shadow model does not fit in the GPU's free memory. Free some, or use "
-                    "--device cpu."
-                ) from error
-        except Exception:
-            # One rival's failure must take no other with it.
-            if apart or not observer.case.rivals:
-                raise
-            apart = True
+
+    def scored(apart: bool) -> list[Arrays]:
+        with fast_products():
+            trained = _trained(observer, [job for lot in lots for job in lot.jobs], apart)
+            return [_scored(observer, lot, islice(trained, len(lot.jobs))) for lot in lots]
+
+    try:
+        return observer.case.learner.within_memory(lambda: scored(False))
+    except Exception:
+        # One rival's failure must take no other with it.
+        if not observer.case.rivals:
+            raise
+    return observer.case.learner.within_memory(lambda: scored(True))
 
 
 def _trained(observer: Observer, jobs: Sequence[ShadowJob], apart: bool) -> Iterator[Trained]:
     results = run_jobs(observer.case.learner, jobs, apart)
     for _ in jobs:
-        with reduced_on_gpu():
+        with reduced_on(observer.case.learner.device):
             trained = next(results)
         yield trained
 

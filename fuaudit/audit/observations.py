@@ -166,4 +166,5 @@ class Observer:
 
 
 def distances(models: Models) -> list[float]:
-    return [relative_distance(models.before, after) for after in models.comparable_afters]
+    plain = models.plain
+    return [relative_distance(plain.before, after) for after in plain.comparable_afters]

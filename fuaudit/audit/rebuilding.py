@@ -18,12 +18,13 @@ def check_rebuilding(case: Case, sample: Sample, threat: str, limit: int, seed: 
         return skipped(limit, "Rebuilt records cannot be counted without --forget.")
     if "gradients" not in case.learner.offers:
         return skipped(limit, "Reconstruction needs a neural network, which rules out no leak.")
-    architecture, x = case.engine.architecture, case.engine.records.x
+    before, after = map(case.engine.architecture.plain_state, (case.before, case.after))
+    architecture, x = case.engine.architecture.plain, case.engine.records.x
     target, known = (
-        Target(architecture, case.before, x[sample.public]),
+        Target(architecture, before, x[sample.public]),
         (x[case.forget], x[sample.rows[sample.holdout]]),
     )
-    update = between(architecture, case.before, case.after, ascended=True)
+    update = between(architecture, before, after, ascended=True)
     rebuilt = in_single_rows(target, update, *known)
     try:
         with progress.unheard():

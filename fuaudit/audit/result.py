@@ -23,6 +23,10 @@ class Verdict(StrEnum):
     def severity(self) -> int:
         return list(Verdict).index(self)
 
+    @property
+    def exit_code(self) -> int:
+        return {Verdict.PASS: 0, Verdict.FAIL: 1}.get(self, 3)
+
 
 class Check(Result):
     value: float | None = None
@@ -164,7 +168,7 @@ class AuditResult(Result):
 
     @property
     def exit_code(self) -> int:
-        return {Verdict.PASS: 0, Verdict.FAIL: 1}.get(self.verdict, 3) if self.gate else 0
+        return self.verdict.exit_code if self.gate else 0
 
     def assert_passed(self) -> None:
         """For a test. Only a pass will do, whatever `gate` says."""

@@ -127,7 +127,7 @@ class Waves:
             is_worth = are_enough and sum(lot.work for lot in lots) > LITTLE_WORK
             is_safe = can_fork() and not holds_code([*lots])
             asked = min(cores, len(lots)) if is_worth and is_safe else 1
-        return Processes(work, asked) if asked > 1 and not on_gpu else ThisProcess(work)
+        return Processes(work, asked) if asked > 1 else ThisProcess(work)
 
 
 def _batched(lots: Iterator[Lot]) -> Iterator[list[Lot]]:

@@ -29,7 +29,7 @@ from fuaudit.cli import (
     verifi,
 )
 from fuaudit.cli.outputs import clear_outputs
-from fuaudit.errors import InputError
+from fuaudit.errors import OUT_OF_MEMORY, InputError
 
 BAD_INPUT, FAULT = 2, 4
 # Typer has no name for it, and its releases differ in where Click lives.
@@ -94,7 +94,10 @@ def run(argv: Sequence[str]) -> int:
         message = error.format_message()
         print(f"Error: {message} See --help." if argv else message, file=sys.stderr)
         return BAD_INPUT
-    except (Exception, SystemExit):
+    except (Exception, SystemExit) as error:
+        if isinstance(error, getattr(sys.modules.get("torch"), "OutOfMemoryError", ())):
+            print("Error:", OUT_OF_MEMORY, file=sys.stderr)
+            return BAD_INPUT
         traceback.print_exc()
         print(
             "Error: this is a fault in fuaudit, and no verdict. Please report it.", file=sys.stderr

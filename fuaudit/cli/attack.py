@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,46 +12,15 @@ from fuaudit.engine.budget import clock
 EXAMPLE = "fuaudit attack old.pt new.pt --forget deleted.csv --shadow spare.csv --label outcome"
 
 
+@o.taking(o.PAIR, before="candidates")
 def attack(
     before: o.Before,
     after: o.After,
-    forget: o.Forget = None,
-    shadow: o.Shadow = None,
-    retain: o.Retain = None,
-    holdout: o.Holdout = None,
     candidates: Annotated[
         str | None,
         o.option("--candidates", "FILE", "Without --forget: records to rank, in --scores."),
     ] = None,
-    group: Annotated[
-        str | None, o.option("--group", "COLUMN", "Whose each record is, if people have several.")
-    ] = None,
-    data: o.Training = None,
-    label: o.Label = None,
-    drop: o.Drop = None,
-    classes: o.Classes = None,
-    columns: o.Columns = None,
-    normalize: o.Normalize = None,
-    transform: o.Transform = None,
-    model: o.Model = None,
-    activation: o.Activation = None,
-    weights_key: o.WeightsKey = None,
-    init: o.Init = None,
-    optimizer: o.Optimizer = None,
-    lr: o.Lr = None,
-    momentum: o.Momentum = None,
-    weight_decay: o.WeightDecay = None,
-    epochs: o.Epochs = None,
-    batch_size: o.BatchSize = None,
-    train_size: o.TrainSize = None,
-    clients: o.Clients = None,
-    rounds: o.Rounds = None,
-    partition: o.Partition = None,
-    trainer: o.Trainer = None,
-    unlearner: Annotated[
-        str | None,
-        o.option("--unlearner", "NAME|file.py:f", "What shadows imitate. Default: the run's own."),
-    ] = None,
+    unlearner: o.Unlearner = None,
     attacks: Annotated[
         str | None, o.option("--attacks", "A,B|all", "Attacks besides those behind the checks.")
     ] = None,
@@ -92,7 +61,8 @@ def attack(
     reports: o.Reports = None,
     json: o.Json = None,
     quiet: o.Quiet = False,
-    force: Annotated[bool, typer.Option("--force", hidden=True)] = False,
+    force: o.Force = False,
+    **keywords: Any,
 ) -> None:
     """Audit a pair of checkpoints, and exit with the verdict.
 

@@ -12,6 +12,7 @@ def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Delete all that it holds.")] = False,
     json: o.Json = None,
     quiet: o.Quiet = False,
+    force: o.Force = False,
 ) -> None:
     """Show or clear the cached scores of shadow models."""
     from fuaudit.api.cache import cache

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from fuaudit.cli.outputs import deliver, write_output, write_reports
 EXAMPLE = "fuaudit compare --methods retrain,federaser,pga --forget client:3 --plot cost.png"
 
 
+@o.taking(o.NEW_RUN, before="config")
 def compare(
     methods: Annotated[
         str,
@@ -33,14 +34,6 @@ def compare(
     plot: Annotated[
         Path | None, o.option("--plot", "FILE", "Leakage against cost: .png, .svg or .pdf.")
     ] = None,
-    data: o.Data = None,
-    label: o.Label = None,
-    drop: o.Drop = None,
-    model: o.Model = None,
-    clients: o.Clients = None,
-    rounds: o.Rounds = None,
-    partition: o.Partition = None,
-    train_size: o.TrainSize = None,
     config: o.Config = None,
     dir: o.Dir = Path(),
     seed: o.Seed = None,
@@ -49,6 +42,7 @@ def compare(
     json: o.Json = None,
     quiet: o.Quiet = False,
     force: o.Force = False,
+    **keywords: Any,
 ) -> None:
     """Put unlearners side by side on accuracy, leakage and cost.
 

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from fuaudit.cli.outputs import deliver, write_output, write_reports
 EXAMPLE = "fuaudit defend before.safetensors after.safetensors --plot defenses.png"
 
 
+@o.taking(o.PAIR, before="shadows")
 def defend(
     before: o.Before,
     after: o.After,
@@ -23,13 +24,7 @@ def defend(
     plot: Annotated[
         Path | None, o.option("--plot", "FILE", "Leakage against accuracy: .png, .svg or .pdf.")
     ] = None,
-    forget: o.Forget = None,
-    shadow: o.Shadow = None,
-    retain: o.Retain = None,
-    holdout: o.Holdout = None,
-    label: o.Label = None,
-    drop: o.Drop = None,
-    model: o.Model = None,
+    unlearner: o.Unlearner = None,
     shadows: o.Shadows = None,
     threat: o.Threat = None,
     limits: o.Limits = None,
@@ -41,10 +36,11 @@ def defend(
     json: o.Json = None,
     quiet: o.Quiet = False,
     force: o.Force = False,
+    **keywords: Any,
 ) -> None:
     """Try defenses, attack each afresh, and recommend the cheapest that meets the limits.
 
-    It exits 1 when none does. The other options of `attack` can be set in fuaudit.toml.
+    It exits 1 when none does, and 3 when the audit cannot tell.
     """
     arguments = o.api_arguments(locals(), "plot")
     arguments["limits"] = o.assignments("--limit", limits)

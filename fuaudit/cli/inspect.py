@@ -20,14 +20,19 @@ def inspect(
     ] = None,
     label: o.Label = None,
     drop: o.Drop = None,
+    classes: o.Classes = None,
     normalize: o.Normalize = None,
+    activation: o.Activation = None,
     model: o.Model = None,
     weights_key: o.WeightsKey = None,
+    config: o.Config = None,
+    device: o.Device = "auto",
     json: o.Json = None,
     quiet: o.Quiet = False,
+    force: o.Force = False,
 ) -> None:
     """Show what a checkpoint holds, its architecture, and any sign of trap weights."""
-    arguments = o.api_arguments(locals(), "file")
+    arguments = o.api_arguments(locals(), "file", "force")
     from fuaudit.api.inspect import inspect
     from fuaudit.cli.summaries import render_checkpoint
 

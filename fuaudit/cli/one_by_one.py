@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from fuaudit.cli import options as o
 from fuaudit.cli.bars import showing_progress
@@ -7,12 +7,9 @@ from fuaudit.cli.outputs import deliver
 EXAMPLE = "fuaudit one-by-one --data adult --model tree"
 
 
+@o.taking({name: t for name, t in o.NEW_RUN.items() if name != "model"}, before="originals")
 def one_by_one(
-    data: o.Data = None,
-    label: o.Label = None,
-    drop: o.Drop = None,
     model: Annotated[str | None, o.option("--model", "NAME", "Default: tree.")] = None,
-    train_size: o.TrainSize = None,
     originals: Annotated[int, o.option("--originals", "N", "Models to train. Default: 10.")] = 10,
     deletions: Annotated[int, o.option("--deletions", "N", "From each. Default: 50.")] = 50,
     config: o.Config = None,
@@ -20,12 +17,14 @@ def one_by_one(
     device: o.Device = "auto",
     json: o.Json = None,
     quiet: o.Quiet = False,
+    force: o.Force = False,
+    **keywords: Any,
 ) -> None:
     """Measure what retraining without one record reveals of it, as Chen et al. do.
 
     It studies a kind of model on a data set. For checkpoints that exist already, use `attack`.
     """
-    arguments = o.api_arguments(locals())
+    arguments = o.api_arguments(locals(), "force")
     from fuaudit.api.one_by_one import one_by_one
     from fuaudit.cli.summaries import render_one_by_one
 

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,7 +27,10 @@ Reports = Annotated[
     ),
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print nothing but errors.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace an existing checkpoint.")]
+Force = Annotated[
+    bool,
+    typer.Option("--force", help="Replace a checkpoint, or a file that fuaudit did not write."),
+]
 
 Data = Annotated[
     str | None,
@@ -141,6 +145,59 @@ Trainer = Annotated[
 ]
 
 
+Group = Annotated[
+    str | None, option("--group", "COLUMN", "Whose each record is, if people have several.")
+]
+Unlearner = Annotated[
+    str | None,
+    option("--unlearner", "NAME|file.py:f", "What shadows imitate. Default: the run's own."),
+]
+
+# Options that go together, by the keyword that each becomes.
+Options = dict[str, Any]
+RECIPE: Options = {
+    "clients": Clients,
+    "rounds": Rounds,
+    "partition": Partition,
+    "train_size": TrainSize,
+    "optimizer": Optimizer,
+    "lr": Lr,
+    "momentum": Momentum,
+    "weight_decay": WeightDecay,
+    "epochs": Epochs,
+    "batch_size": BatchSize,
+}
+NEW_RUN: Options = {"data": Data, "label": Label, "drop": Drop, "model": Model, **RECIPE}
+NEW_RUN |= {"participation": Participation, "scheme": Scheme, "history": History}
+FEEDING: Options = {
+    "classes": Classes,
+    "columns": Columns,
+    "normalize": Normalize,
+    "transform": Transform,
+    "activation": Activation,
+    "weights_key": WeightsKey,
+}
+PAIR: Options = {"forget": Forget, "shadow": Shadow, "retain": Retain, "holdout": Holdout}
+PAIR |= {"group": Group, "data": Training, "label": Label, "drop": Drop, "model": Model}
+PAIR |= {**FEEDING, "init": Init, **RECIPE, "trainer": Trainer}
+
+Command = Callable[..., None]
+
+
+def taking(options: Options, before: str) -> Callable[[Command], Command]:
+    """Gives a command these options as `**keywords`, listed ahead of its parameter `before`."""
+
+    def extend(command: Command) -> Command:
+        *own, _ = signature(command).parameters.values()
+        at = [parameter.name for parameter in own].index(before)
+        kind = Parameter.POSITIONAL_OR_KEYWORD
+        more = [Parameter(name, kind, default=None, annotation=t) for name, t in options.items()]
+        vars(command)["__signature__"] = Signature([*own[:at], *more, *own[at:]])
+        return command
+
+    return extend
+
+
 def assignments(option_name: str, texts: Sequence[str] | None) -> dict[str, str]:
     pairs = [text.partition("=") for text in texts or []]
     for name, equals, _ in pairs:
@@ -151,4 +208,7 @@ def assignments(option_name: str, texts: Sequence[str] | None) -> dict[str, str]
 
 def api_arguments(arguments: dict[str, Any], *printing: str) -> dict[str, Any]:
     """A command's arguments, less those that only concern its output."""
-    return {k: v for k, v in arguments.items() if k not in ("json", "quiet", "reports", *printing)}
+    left_out = ("json", "quiet", "reports", "keywords", *printing)
+    return {
+        k: v for k, v in (arguments | arguments.get("keywords", {})).items() if k not in left_out
+    }

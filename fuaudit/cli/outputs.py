@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuaudit.errors import FILES_READ, InputError, Problems
-from fuaudit.files import SETTINGS_FILE, write_whole
+from fuaudit.files import SETTINGS_FILE, delete, write_whole
+from fuaudit.outputs import check_replaceable, is_earlier_output
 from fuaudit.report.formats import check_report_name, rendered
 
 if TYPE_CHECKING:
@@ -18,20 +19,7 @@ if TYPE_CHECKING:
     from fuaudit.report.stored import Reportable
     from fuaudit.schema import Result
 
-# Each option that names an output, and what marks a file as one of its earlier outputs.
-MARKS = {
-    "--json": (b'"verdict"', b'"schema"'),
-    "--scores": (b"set,row,",),
-    "--csv": (b"method,status,",),
-    "--plot": (b"Software\0fuaudit", b"<dc:title>fuaudit</dc:title>", b"/Creator (fuaudit)"),
-    "--report": (
-        b'<meta name="generator" content="fuaudit">',
-        b"<!-- fuaudit -->",
-        b'<testsuites name="fuaudit"',
-        b'"name": "fuaudit"',
-        b"/Creator (fuaudit)",
-    ),
-}
+OUTPUTS = {"--json", "--scores", "--csv", "--plot", "--picture", "--report"}
 NEVER_OUTPUTS = {".safetensors", ".pt", ".pth", ".ckpt", ".npz", ".npy", ".parquet", ".toml", ".py"}
 
 
@@ -41,9 +29,9 @@ def clear_outputs(argv: Sequence[str]) -> None:
     words = [part for word in argv for part in (word.split("=", 1) if word[:2] == "--" else [word])]
     if words[:1] == ["report"]:
         words = ["--report" if word == "--out" else word for word in words]
-    named = {at + 1: MARKS[word] for at, word in enumerate(words[:-1]) if word in MARKS}
+    named = [at + 1 for at, word in enumerate(words[:-1]) if word in OUTPUTS]
     problems = Problems()
-    for at, marks in named.items():
+    for at in named:
         path, others = Path(words[at]), [Path(w) for i, w in enumerate(words) if i not in (0, at)]
         if words[at] == "-":
             continue
@@ -51,11 +39,9 @@ def clear_outputs(argv: Sequence[str]) -> None:
             _check_output(path, [*others, *_baselines(others)])
             if words[at - 1] == "--report":
                 check_report_name(path, has_checks=words[0] in ("attack", "report"))
-            if path.is_file():
-                with path.open("rb") as file:
-                    start = file.read(-1 if path.suffix.lower() == ".pdf" else 4096)
-                if any(mark in start for mark in marks):
-                    path.unlink()
+            check_replaceable(path, "--force" in words)
+            if is_earlier_output(path):
+                delete(path)
     problems.raise_any()
 
 

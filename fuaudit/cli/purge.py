@@ -1,21 +1,29 @@
 from pathlib import Path
+from typing import Annotated
 
 from fuaudit.cli import options as o
+from fuaudit.cli.bars import showing_progress
 from fuaudit.cli.outputs import deliver
 
 EXAMPLE = "fuaudit purge --dir run"
 
 
-def purge(dir: o.Dir = Path(), json: o.Json = None, quiet: o.Quiet = False) -> None:
-    """Delete a run's history, which still encodes forgotten records.
+def purge(
+    dir: o.Dir = Path(),
+    data: Annotated[
+        Path | None, o.option("--data", "FILE", "The run's data, if it has moved.")
+    ] = None,
+    json: o.Json = None,
+    quiet: o.Quiet = False,
+    force: o.Force = False,
+) -> None:
+    """Delete what still identifies or encodes forgotten records, and list what remains.
 
-    This cannot be undone, and methods that need the history are refused from then on.
+    Audit first. This cannot be undone, and methods that need the history are refused from then on.
     """
     from fuaudit.api.purge import purge
-    from fuaudit.report.text import printable
+    from fuaudit.cli.summaries import render_purge
 
-    result = purge(dir=dir)
-    lines = [f"Deleted {result.files:,} files of history ({result.bytes / 1e6:,.1f} MB)."]
-    if result.before:
-        lines.append(f"{result.before} holds the records too. Delete it once the audit is done.")
-    deliver(result, json, quiet, *map(printable, lines))
+    with showing_progress(quiet):
+        result = purge(dir=dir, data=data)
+    deliver(result, json, quiet, render_purge(result))

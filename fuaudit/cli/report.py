@@ -26,6 +26,7 @@ def report(
         bool, typer.Option("--schema", help="Print the JSON Schema of an audit's result.")
     ] = False,
     quiet: o.Quiet = False,
+    force: o.Force = False,
 ) -> None:
     """Render a stored result, or confirm which checkpoints it is about."""
     from fuaudit.api.write_report import write_report
@@ -37,7 +38,7 @@ def report(
         return
     if not result or not (out or check):
         raise InputError("Give a RESULT.json, and --out FILE or --check BEFORE AFTER.")
-    verdict = getattr(write_report(result, *out or [], check=check), "verdict", None)
+    verdict = getattr(write_report(result, *out or [], check=check, force=force), "verdict", None)
     lines = [f"Wrote {path}." for path in out or []]
     if check:
         lines.insert(

@@ -10,11 +10,12 @@ from rich.text import Text
 
 from fuaudit.api.catalog import AttackEntry, Catalog, DefenseEntry, Entry, UnlearnerEntry
 from fuaudit.api.inspect import InspectResult
+from fuaudit.api.purge import PurgeResult
 from fuaudit.api.train import TrainResult
 from fuaudit.api.unlearn_result import UnlearnResult
 from fuaudit.errors import some
 from fuaudit.families import FAMILIES
-from fuaudit.report.terminal import render_audit
+from fuaudit.report.terminal import bullets, render_audit
 from fuaudit.report.text import plain_table, printable
 from fuaudit.studies.result import OneByOneResult
 
@@ -50,10 +51,11 @@ def render_unlearning(result: UnlearnResult) -> Group:
     lines += [result.privacy.statement] if result.privacy else []
     if result.is_recorded:
         lines.append("Only recorded rounds are undone, not any training that came before them.")
-    if result.brought_back:
+    if result.is_experiment:
+        held = f" It holds {result.brought_back:,} records that the run has deleted."
         lines.append(
-            f"It still holds {result.brought_back:,} records of the last request. To add one "
-            "request to another, use --continue."
+            "This is an experiment, so later requests will not keep it."
+            + f"{held} Do not release it." * bool(result.brought_back)
         )
     if result.never_trained:
         lines.append(f"{result.never_trained:,} more listed rows were never trained on.")
@@ -99,9 +101,21 @@ def next_steps(result: UnlearnResult, folder: Path) -> list[str]:
             f"server more."
         )
     if result.history_remains:
-        lines.append("The run's history still encodes the forgotten records. To delete it:")
+        lines.append("The run's history still encodes the forgotten records. After the audit:")
         lines.append(command("purge", *place))
     return lines
+
+
+def render_purge(result: PurgeResult) -> Group:
+    lines: list[RenderableType] = [
+        f"Deleted {result.files:,} files of history, uploads and unfinished work "
+        f"({result.bytes / 1e6:,.1f} MB), and all {result.cache_entries:,} entries of the cache."
+    ]
+    if result.removed:
+        lines += ["", Text("Also removed", "bold"), bullets(result.removed)]
+    remaining = [f"{remnant.path}: {remnant.holds}" for remnant in result.remaining]
+    remaining.append("Any backups, lists of ids, scores and rebuilt records that you saved.")
+    return Group(*lines, "", Text("What remains, and what it holds", "bold"), bullets(remaining))
 
 
 def render_one_by_one(result: OneByOneResult) -> Group:

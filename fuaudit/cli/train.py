@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 from fuaudit.cli import options as o
 from fuaudit.cli.bars import showing_progress
@@ -7,24 +8,8 @@ from fuaudit.cli.outputs import deliver
 EXAMPLE = "fuaudit train --data adult --clients 5 --partition dirichlet:0.5"
 
 
+@o.taking(o.NEW_RUN, before="defense")
 def train(
-    data: o.Data = None,
-    label: o.Label = None,
-    drop: o.Drop = None,
-    model: o.Model = None,
-    clients: o.Clients = None,
-    rounds: o.Rounds = None,
-    partition: o.Partition = None,
-    train_size: o.TrainSize = None,
-    optimizer: o.Optimizer = None,
-    lr: o.Lr = None,
-    momentum: o.Momentum = None,
-    weight_decay: o.WeightDecay = None,
-    epochs: o.Epochs = None,
-    batch_size: o.BatchSize = None,
-    participation: o.Participation = None,
-    scheme: o.Scheme = None,
-    history: o.History = None,
     defense: o.Defense = None,
     config: o.Config = None,
     dir: o.Dir = Path(),
@@ -33,6 +18,7 @@ def train(
     json: o.Json = None,
     quiet: o.Quiet = False,
     force: o.Force = False,
+    **keywords: Any,
 ) -> None:
     """Train a federation, keeping its history.
 

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from fuaudit.cli.outputs import deliver
 EXAMPLE = "fuaudit unlearn --method federaser --forget client:3"
 
 
+@o.taking(o.NEW_RUN | o.FEEDING, before="config")
 def unlearn(
     method: Annotated[str | None, o.METHOD] = None,
     forget: o.Request = None,
@@ -20,7 +21,11 @@ def unlearn(
         o.option("--upload", "FILE", "Also keep what the departing client sends, to audit."),
     ] = None,
     continue_: Annotated[
-        bool, typer.Option("--continue", help="Start from the last after model.")
+        bool, typer.Option("--continue", help="Add this request to the earlier ones.")
+    ] = False,
+    experiment: Annotated[
+        bool,
+        typer.Option("--experiment", help="Only try it: earlier and later requests stay apart."),
     ] = False,
     defense: o.Defense = None,
     verify: Annotated[
@@ -29,24 +34,8 @@ def unlearn(
             "--verify", help="The client unlearns and audits alone, and writes only on a pass."
         ),
     ] = False,
+    threat: o.Threat = None,
     limits: o.Limits = None,
-    data: o.Data = None,
-    label: o.Label = None,
-    drop: o.Drop = None,
-    model: o.Model = None,
-    clients: o.Clients = None,
-    rounds: o.Rounds = None,
-    partition: o.Partition = None,
-    train_size: o.TrainSize = None,
-    optimizer: o.Optimizer = None,
-    lr: o.Lr = None,
-    momentum: o.Momentum = None,
-    weight_decay: o.WeightDecay = None,
-    epochs: o.Epochs = None,
-    batch_size: o.BatchSize = None,
-    participation: o.Participation = None,
-    scheme: o.Scheme = None,
-    history: o.History = None,
     config: o.Config = None,
     dir: o.Dir = Path(),
     seed: o.Seed = None,
@@ -54,12 +43,14 @@ def unlearn(
     json: o.Json = None,
     quiet: o.Quiet = False,
     force: o.Force = False,
+    **keywords: Any,
 ) -> None:
     """Remove records from the run's before model.
 
     In a folder with no run, it first trains one with the options of `train`, and by default
-    removes the first client. With --verify, the method is redistill unless you name another, and
-    the exit code is the verdict.
+    removes the first client. A request that would undo an earlier one is refused.
+    With --verify, the method is redistill unless you name another, and the exit code
+    is the verdict.
     """
     arguments = o.api_arguments(locals())
     arguments["settings"] = o.assignments("--set", settings)

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from fuaudit.cli import options as o
 from fuaudit.cli.bars import showing_progress
@@ -8,6 +8,7 @@ from fuaudit.cli.outputs import deliver, write_reports
 EXAMPLE = "fuaudit verifi --method pga --forget client:3 --marker backdoor"
 
 
+@o.taking(o.NEW_RUN, before="config")
 def verifi(
     method: o.Method,
     marker: Annotated[
@@ -15,14 +16,6 @@ def verifi(
     ] = "backdoor",
     forget: o.Request = None,
     settings: o.Set = None,
-    data: o.Data = None,
-    label: o.Label = None,
-    drop: o.Drop = None,
-    model: o.Model = None,
-    clients: o.Clients = None,
-    rounds: o.Rounds = None,
-    partition: o.Partition = None,
-    train_size: o.TrainSize = None,
     config: o.Config = None,
     dir: o.Dir = Path(),
     seed: o.Seed = None,
@@ -31,6 +24,7 @@ def verifi(
     json: o.Json = None,
     quiet: o.Quiet = False,
     force: o.Force = False,
+    **keywords: Any,
 ) -> None:
     """Test a method as VeriFi does: a client marks the model, then looks for its mark.
 

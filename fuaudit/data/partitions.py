@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 import pandas as pd
 
-from fuaudit.arrays import Array, Rows
+from fuaudit.arrays import Array, Mask, Rows
 from fuaudit.data.cells import identity, spelling
 from fuaudit.data.dataset import Dataset
 from fuaudit.errors import InputError
@@ -24,6 +24,8 @@ class Role(IntEnum):
     HOLDOUT = 1
     SHADOW = 2
     SERVER = 3
+    ERASED = 4
+    """Was set aside, and is no longer in the data."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,17 @@ class Split:
     role: Array
     names: list[str]
     """For a partition by a column, each client's value in it. Otherwise empty."""
+    places: Rows | None = None
+    """Each record's row in the data as it is now, or -1. None while it is unchanged."""
+
+    @property
+    def row_in_file(self) -> Rows:
+        return np.arange(len(self.role)) if self.places is None else self.places
+
+    @property
+    def erased(self) -> Mask:
+        """Their rows hold another record's values, and nothing may read them."""
+        return self.row_in_file < 0
 
     def rows(self, role: Role) -> Rows:
         return np.flatnonzero(self.role == role)

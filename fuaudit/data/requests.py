@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
@@ -40,14 +40,18 @@ class Request:
     An audit compares forgotten records only with unseen ones of the same kind and class.
     """
     never_trained: int = 0
-    """How many rows were named, but are not training rows."""
+    """How many rows were listed by number, but are not training rows."""
+    set_aside: Rows = field(default_factory=lambda: np.arange(0))
+    """All that it names besides training rows. They are the same people's."""
 
     def after(self, earlier: "Request") -> "Request":
         """Both requests as one."""
         joint = (earlier.kind + 1) * (self.kind.max() + 2) + self.kind + 1
         kind = np.where(joint, np.unique(joint, return_inverse=True)[1], -1)
         rows = np.union1d(earlier.rows, self.rows)
-        return Request([*earlier.terms, *self.terms], rows, kind, self.never_trained)
+        terms = [*(term for term in earlier.terms if term not in self.terms), *self.terms]
+        set_aside = np.union1d(earlier.set_aside, self.set_aside)
+        return Request(terms, rows, kind, self.never_trained, set_aside)
 
 
 def is_request(text: object) -> bool:
@@ -75,7 +79,7 @@ def resolve_request(
     The term `QUERY` stands for the `queried` records.
     """
     training = split.role == Role.TRAIN
-    forget, listed = np.zeros(len(data), bool), np.zeros(len(data), bool)
+    named, listed = np.zeros(len(data), bool), np.zeros(len(data), bool)
     alike = []
     for term in terms:
         chosen, like = np.ones(len(data), bool), np.ones(len(data), bool)
@@ -88,13 +92,17 @@ def resolve_request(
             if not is_query and not (is_request(part.strip()) and argument):
                 raise InputError(f"--forget {term}: is not a request. Use {FORMS}.")
             if kind == "random":
-                chosen = _share(argument, chosen & training, generator(seed, "forget", term))
+                chosen = _share(
+                    argument, chosen & training & ~split.erased, generator(seed, "forget", term)
+                )
                 continue
             selected = (
                 queried
                 if is_query and queried is not None
                 else _select(kind, argument.strip(), data, split)
             )
+            # A client's rows are known without their contents.
+            selected = selected if kind == "client" else selected & ~split.erased
             chosen &= selected
             # IID and Dirichlet clients differ by class alone, so all unseen records serve.
             # Nor does a condition on identifiers, which few unseen records meet, narrow them.
@@ -110,17 +118,24 @@ def resolve_request(
                 f"--forget {term}: matches none of the {training.sum():,} records that the run "
                 f"trained on (of {len(data):,} in {data.name}). Check the request."
             )
-        forget |= chosen & training
+        named |= chosen
         if any(part.lower().startswith("rows") for part in parts):
             listed |= chosen & ~training
         alike.append(like)
+    forget = named & training
     if (forget == training).all():
         raise InputError("--forget matches every training record. Delete the model instead.")
 
     packed = np.packbits(alike, axis=0).T.copy()
     kinds = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)[1]
     kinds[~np.isin(kinds, kinds[forget]) | listed] = -1
-    return Request(list(terms), np.flatnonzero(forget), kinds, int(listed.sum()))
+    return Request(
+        list(terms),
+        np.flatnonzero(forget),
+        kinds,
+        int(listed.sum()),
+        np.flatnonzero(named & ~training),
+    )
 
 
 def _select(kind: str, argument: str, data: Dataset, split: Split) -> Mask:
@@ -129,7 +144,8 @@ def _select(kind: str, argument: str, data: Dataset, split: Split) -> Mask:
     if kind == "where":
         return matching(data, argument)
     if kind == "rows":
-        return _listed(Path(argument), len(data))
+        places = split.row_in_file
+        return _listed(Path(argument), int(places.max()) + 1)[places]
     # Where clients are named by numbers, a number is a name and never a position.
     by_position = argument.isdecimal() and not any(name.isdecimal() for name in split.names)
     if split.names and not by_position:

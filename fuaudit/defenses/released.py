@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 from pydantic import InstanceOf
 
 from fuaudit.defenses.base import Defense
@@ -14,15 +13,19 @@ from fuaudit.federated.fedavg import Federation
 from fuaudit.federated.history import Level
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.state import State, only
-from fuaudit.seeds import derive, generator
+from fuaudit.seeds import derive_secret, secret_generator
 from fuaudit.unlearners.base import Unlearner, Uploaded
 from fuaudit.unlearners.deletion import Deletion
 
 
 def released(
-    architecture: Architecture, model: State, before: State, defenses: Sequence[Defense], seed: int
+    architecture: Architecture,
+    model: State,
+    before: State,
+    defenses: Sequence[Defense],
+    secret: int,
 ) -> State:
-    rng, sent = torch.Generator().manual_seed(seed), only(model, architecture.trained_names)
+    rng, sent = secret_generator(secret), only(model, architecture.trained_names)
     for defense in defenses:
         if isinstance(defense, TensorDefense):
             sent = defense.on(sent, before, rng)
@@ -54,15 +57,15 @@ class Defended(Unlearner):
         return self.unlearn(deletion)
 
     def unlearn(self, deletion: Deletion) -> Program[State]:
-        seed, before = derive(deletion.seed, "defense", self.secret), deletion._before
+        secret, before = derive_secret(self.secret, deletion.seed, "defense"), deletion._before
         if extra := sum(own.n for own in self.defenses if isinstance(own, BatchedRequests)):
-            kept = generator(seed).permutation(deletion._kept.rows)
+            kept = secret_generator(secret, "batch").permutation(deletion._kept.rows)
             deletion = replace(
                 deletion, _forget=np.union1d(deletion._forget, kept[: min(extra, len(kept) // 2)])
             )
 
         def guard(model: State) -> State:
-            return released(deletion.engine.architecture, model, before, self.defenses, seed)
+            return released(deletion.engine.architecture, model, before, self.defenses, secret)
 
         if isinstance(self.method, Uploaded) and not self.at_the_end:
             return (yield from self.method.program(replace(deletion, guard=guard)))

@@ -3,12 +3,12 @@
 from abc import abstractmethod
 from typing import ClassVar
 
-import torch
+import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from fuaudit.defenses.base import Defense, Stage
-from fuaudit.models.state import State, added
+from fuaudit.models.state import State, added, noise_like
 
 
 class TensorDefense(Defense):
@@ -17,9 +17,9 @@ class TensorDefense(Defense):
     stage: ClassVar[Stage] = "release"
 
     @abstractmethod
-    def blurred(self, tensor: Tensor, rng: torch.Generator) -> Tensor: ...
+    def blurred(self, tensor: Tensor, rng: np.random.Generator) -> Tensor: ...
 
-    def on(self, sent: State, origin: State | None, rng: torch.Generator) -> State:
+    def on(self, sent: State, origin: State | None, rng: np.random.Generator) -> State:
         """`sent` is a model's parameters if it has an `origin`, and otherwise an update."""
         return {name: self.blurred(tensor, rng) for name, tensor in sent.items()}
 
@@ -30,16 +30,15 @@ class ClipNoise(TensorDefense):
     sigma: float = Field(ge=0, le=1000)
     clip: PositiveFloat | None = None
 
-    def on(self, sent: State, origin: State | None, rng: torch.Generator) -> State:
+    def on(self, sent: State, origin: State | None, rng: np.random.Generator) -> State:
         if self.clip:
             change = added(sent, {name: origin[name] for name in sent}, -1) if origin else sent
             length = float(nn.utils.get_total_norm([*change.values()]))
             sent = added(sent, change, min(1, self.clip / (length + 1e-30)) - 1)
         return super().on(sent, origin, rng)
 
-    def blurred(self, tensor: Tensor, rng: torch.Generator) -> Tensor:
-        noise = torch.randn(tensor.shape, generator=rng).to(tensor)
-        return tensor + self.sigma * tensor.square().mean().sqrt() * noise
+    def blurred(self, tensor: Tensor, rng: np.random.Generator) -> Tensor:
+        return tensor + self.sigma * tensor.square().mean().sqrt() * noise_like(tensor, rng)
 
 
 class Pruning(TensorDefense):
@@ -47,7 +46,7 @@ class Pruning(TensorDefense):
     summary = "Zeroes that share of each matrix, the smallest values first"
     share: float = Field(gt=0, lt=1)
 
-    def blurred(self, tensor: Tensor, rng: torch.Generator) -> Tensor:
+    def blurred(self, tensor: Tensor, rng: np.random.Generator) -> Tensor:
         if tensor.ndim < 2:
             return tensor
         bound = tensor.abs().flatten().kthvalue(max(1, int(self.share * tensor.numel())))[0]
@@ -59,7 +58,7 @@ class Quantization(TensorDefense):
     summary = "Rounds each matrix to that many bits"
     bits: int = Field(ge=2, le=16)
 
-    def blurred(self, tensor: Tensor, rng: torch.Generator) -> Tensor:
+    def blurred(self, tensor: Tensor, rng: np.random.Generator) -> Tensor:
         step = tensor.abs().max() / (2 ** (self.bits - 1) - 1)
         return (tensor / step).round() * step if tensor.ndim > 1 and step > 0 else tensor
 

@@ -1,10 +1,11 @@
 """One architecture and one set of records on one device, ready to train and to predict."""
 
-import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from fuaudit.engine.layout import use_fastest_layout
 from fuaudit.engine.learner import Answers, Learner
 from fuaudit.engine.loop import train_stack
 from fuaudit.engine.per_record import PrivateSteps
+from fuaudit.engine.precision import as_by_default, exact_on
 from fuaudit.engine.stacks import MappedStack, SingleStack
 from fuaudit.engine.strategy import choose_strategy
 from fuaudit.engine.task import Recipe, Task, Trainer
@@ -37,10 +39,34 @@ class Engine(Learner):
     def __init__(self, architecture: Architecture, records: Records, device: torch.device) -> None:
         self.architecture, self.name, self.device = architecture, architecture.name, device
         self.records = replace(records, x=records.x.to(device), y=records.y.to(device))
+        self.prediction_values = PREDICTION_VALUES
         self.module = architecture.seeded(0).to(device)
         self.strategy = choose_strategy(self.module, self.records.x[:2])
+        self._lay_out()
+
+    def _lay_out(self) -> None:
         if not self.strategy.stack.takes_padding:
             use_fastest_layout(self.module, self.records.x[:2])
+
+    def __getstate__(self) -> dict[str, Any]:
+        # PyTorch cannot pickle every module, and a worker can build its own.
+        return {k: v for k, v in vars(self).items() if k not in ("module", "spare_module", "plain")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.module = self.architecture.seeded(0).to(self.device)
+        self._lay_out()
+
+    @cached_property
+    def spare_module(self) -> torch.nn.Module:
+        """To run other weights through while `module` trains. It has its buffers on the device."""
+        return self.architecture.seeded(0).to(self.device).eval()
+
+    @cached_property
+    def plain(self) -> "Engine":
+        """For the states of `Architecture.plain_state`."""
+        plain = self.architecture.plain
+        return self if plain is self.architecture else Engine(plain, self.records, self.device)
 
     @property
     def network(self) -> "Engine":
@@ -54,13 +80,14 @@ class Engine(Learner):
         return max(1, min(fitting, math.ceil(self.strategy.height / clients)))
 
     def shrink(self) -> bool:
-        can, self.strategy = self.strategy.height > 1, self.strategy.halved()
+        can = self.strategy.height > 1 or self.prediction_values > PREDICTION_VALUES // 64
+        self.strategy, self.prediction_values = self.strategy.halved(), self.prediction_values // 2
         return can
 
     def on(self, records: Records) -> "Engine":
         """The same architecture, on other records of the same device."""
-        other = copy.copy(self)
-        other.records = records
+        other = Engine.__new__(Engine)
+        vars(other).update(self.__getstate__(), module=self.module, records=records)
         return other
 
     def fingerprint(self, spare: Rows) -> str:
@@ -75,6 +102,12 @@ class Engine(Learner):
         return on_device(self.architecture.initial(seed), self.device)
 
     def train(self, tasks: Sequence[Task]) -> list[State]:
+        # A rule may have counted the steps of a failed try, so there the caller starts afresh.
+        if any(task.gradient_rule or task.projection or task.credit for task in tasks):
+            return self._train(tasks)
+        return self.within_memory(lambda: self._train(tasks))
+
+    def _train(self, tasks: Sequence[Task]) -> list[State]:
         groups: defaultdict[Recipe, list[int]] = defaultdict(list)
         for index in sorted(range(len(tasks)), key=lambda index: -tasks[index].steps):
             task = tasks[index]
@@ -112,21 +145,27 @@ class Engine(Learner):
 
     def _train_with(self, trainer: Trainer, task: Task) -> State:
         rows = torch.as_tensor(task.rows, device=self.device)
-        trained = trainer(self.records.x[rows], self.records.y[rows], task.start, task.seed)
+        with as_by_default():
+            trained = trainer(self.records.x[rows], self.records.y[rows], task.start, task.seed)
         progress.advance(len(rows) * task.recipe.epochs)
         return on_device(trained, self.device)
 
-    @torch.no_grad()
     def logits(self, state: State, rows: Rows, shift: torch.Tensor | None = None) -> Floats:
         """`shift` is added to the records' inputs."""
+        return self.within_memory(lambda: self._logits(state, rows, shift))
+
+    @torch.no_grad()
+    def _logits(self, state: State, rows: Rows, shift: torch.Tensor | None) -> Floats:
         self.module.load_state_dict(state)
         self.module.eval()
-        size = max(8, PREDICTION_VALUES // max(256, self.records.x[0].numel()))
+        values = min(max(256, self.records.x[0].numel()), PREDICTION_VALUES // 8)
+        size = max(1, self.prediction_values // values)
         batches = torch.as_tensor(rows, device=self.device).tensor_split(-(-len(rows) // size))
         inputs = (self.records.x.index_select(0, batch) for batch in batches)
         if shift is not None:
             inputs = (x + s for x, s in zip(inputs, shift.tensor_split(len(batches)), strict=True))
-        return torch.cat([self.module(x) for x in inputs]).cpu().numpy()
+        with exact_on(self.device):
+            return torch.cat([self.module(x) for x in inputs]).cpu().numpy()
 
     def answers(self, state: State, rows: Rows, shift: torch.Tensor | None = None) -> Answers:
         return Answers.of_classifier(self.logits(state, rows, shift), self.labels(rows))
@@ -136,12 +175,14 @@ class Engine(Learner):
         dense = [own for own in self.module.modules() if isinstance(own, torch.nn.Linear)]
         if not dense:
             return self.logits(state, rows)
-        fed: list[torch.Tensor] = []
-        with (layer or dense[-1]).register_forward_pre_hook(
-            lambda _, inputs: fed.append(inputs[0])
-        ):
-            self.logits(state, rows)
-        return torch.cat(fed).reshape(len(rows), -1).cpu().numpy()
+
+        def inputs_of(read: torch.nn.Module) -> Floats:
+            fed: list[torch.Tensor] = []
+            with read.register_forward_pre_hook(lambda _, inputs: fed.append(inputs[0].cpu())):
+                self._logits(state, rows, None)
+            return torch.cat(fed).reshape(len(rows), -1).numpy()
+
+        return self.within_memory(lambda: inputs_of(layer or dense[-1]))
 
 
 def _dropping(

@@ -1,7 +1,10 @@
 """A training step as a CUDA graph: one launch in place of dozens."""
 
-from collections.abc import Callable
+import pickle
+import random
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,30 +16,73 @@ def serve(device: torch.device) -> bool:
 
 
 class Replayed:
-    """`step` may depend only on its arguments and on tensors that it changes in place."""
+    """A graph repeats a step's kernels, and none of its Python. So a step stays eager if it draws
+    on the CPU's randomness, cannot be captured, or changes `state` otherwise when replayed."""
 
-    def __init__(self, step: Callable[..., None], device: torch.device) -> None:
-        self.step, self.stream = step, torch.cuda.Stream(device)
+    def __init__(self, step: Callable[..., None], state: Sequence[Tensor]) -> None:
+        self.step, self.state, self.stream = step, state, torch.cuda.Stream(state[0].device)
         self.inputs: list[Tensor] = []
         self.graph: torch.cuda.CUDAGraph | None = None
-        self.calls = 0
+        self.calls, self.is_eager = 0, False
 
     def __call__(self, *inputs: Tensor) -> None:
+        if self.is_eager:
+            self.step(*inputs)
+            return
         if not self.inputs or self.inputs[0].shape != inputs[0].shape:
             self.inputs, self.graph, self.calls = [own.clone() for own in inputs], None, 0
         for fixed, own in zip(self.inputs, inputs, strict=True):
             fixed.copy_(own)
         self.calls += 1
         if self.calls <= WARM_UP:
-            # Libraries set up for a stream on first use, which a capture must not see.
-            usual = torch.cuda.current_stream(self.stream.device)
-            self.stream.wait_stream(usual)
-            with torch.cuda.stream(self.stream):
+            self._warm_up()
+        elif self.graph:
+            self.graph.replay()
+        else:
+            self._capture()
+
+    def _warm_up(self) -> None:
+        """Libraries set up for a stream on first use, which a capture must not see."""
+        usual, drawn = torch.cuda.current_stream(self.stream.device), _randomness()
+        self.stream.wait_stream(usual)
+        with torch.cuda.stream(self.stream):
+            self.step(*self.inputs)
+        usual.wait_stream(self.stream)
+        self.is_eager = _randomness() != drawn
+
+    def _capture(self) -> None:
+        """Takes this step eagerly, and keeps a graph only if that takes the same one."""
+        start = self._copied()
+        self.step(*self.inputs)
+        expected, usual = self._copied(), torch.cuda.current_stream(self.stream.device)
+        self._restore(start)
+        try:
+            graph = torch.cuda.CUDAGraph()
+            # A capture that fails does not leave its stream by itself.
+            with torch.cuda.stream(usual), torch.cuda.graph(graph, stream=self.stream):
                 self.step(*self.inputs)
-            usual.wait_stream(self.stream)
-            return
-        if not self.graph:
-            self.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.graph, stream=self.stream):
-                self.step(*self.inputs)
-        self.graph.replay()
+            graph.replay()
+            self.is_eager = not all(map(_is_same_step, start, expected, self.state))
+        except RuntimeError:
+            self.is_eager = True
+        self.graph = None if self.is_eager else graph
+        self._restore(expected)
+
+    def _copied(self) -> list[Tensor]:
+        return [tensor.detach().clone() for tensor in self.state]
+
+    @torch.no_grad()
+    def _restore(self, saved: Sequence[Tensor]) -> None:
+        for tensor, value in zip(self.state, saved, strict=True):
+            tensor.copy_(value)
+
+
+def _is_same_step(start: Tensor, expected: Tensor, found: Tensor) -> bool:
+    """Atomic sums round in no fixed order."""
+    slack = 1e-3 * (expected - start).norm() + 1e-7 * expected.norm()
+    return bool((found - expected).norm() <= slack)
+
+
+def _randomness() -> tuple[object, ...]:
+    legacy = np.random.get_state()
+    return random.getstate(), pickle.dumps(legacy), torch.get_rng_state().numpy().tobytes()

@@ -1,7 +1,7 @@
 """All that an audit needs of a family of models, bound to one set of records."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypeVar
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from fuaudit.arrays import Floats, Rows
 from fuaudit.data.records import Records
 from fuaudit.engine.task import Program, Task, together
-from fuaudit.errors import InputError
+from fuaudit.errors import OUT_OF_MEMORY, InputError
 from fuaudit.models.checkpoints import Checkpoint
 from fuaudit.models.scores import margins
 from fuaudit.models.state import State
@@ -98,6 +98,15 @@ class Learner(ABC):
     def shrink(self) -> bool:
         """Trains fewer together from now on, if it can."""
         return False
+
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """Starts `work` afresh, with fewer models or records at once, for as long as that helps."""
+        while True:
+            try:
+                return work()
+            except torch.OutOfMemoryError as error:
+                if not self.shrink():
+                    raise InputError(OUT_OF_MEMORY) from error
 
     def train(self, tasks: Sequence[Task]) -> list[State]:
         """Each task's trained weights, in order."""

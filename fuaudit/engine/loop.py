@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -79,7 +80,9 @@ def train_stack(stack: Stack, tasks: Sequence[Task], records: Records) -> list[S
     is_steady = is_plain and stack.takes_padding and not tasks[0].recipe.dropout
     stepping: Callable[..., None] = step
     if is_steady and tasks[0].steps >= FEWEST_REPLAYS and graphs.serve(records.x.device):
-        stepping = graphs.Replayed(step, records.x.device)
+        stepping = graphs.Replayed(
+            step, [*parameters, *chain(*optimizer.moments), *optimizer.steps]
+        )
 
     for block in blocks(tasks):
         sizes = (block != PADDING).sum(2)

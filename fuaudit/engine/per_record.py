@@ -12,8 +12,8 @@ from torch.func import functional_call, grad, vmap
 
 from fuaudit.engine.stacks import DenseStack
 from fuaudit.engine.task import Task
-from fuaudit.models.state import State, only, size_in_bytes
-from fuaudit.seeds import derive, generator
+from fuaudit.models.state import State, noise_like, only, size_in_bytes
+from fuaudit.seeds import secret_generator
 
 if TYPE_CHECKING:
     from fuaudit.engine.engine import Engine
@@ -64,9 +64,9 @@ class PrivateSteps:
     the accounting assumes, in place of the one that the loop drew."""
 
     def __init__(self, engine: "Engine", task: Task) -> None:
-        self.engine, self.task, seed = engine, task, derive(task.seed, task.recipe.secret)
-        self.sampler = generator(seed, "sample")
-        self.rng = torch.Generator(engine.device).manual_seed(seed)
+        self.engine, self.task = engine, task
+        self.sampler = secret_generator(task.recipe.secret, task.seed, "sample")
+        self.rng = secret_generator(task.recipe.secret, task.seed, "noise")
 
     def __call__(self, parameters: State, gradients: State, rows: Tensor) -> None:
         task, recipe = self.task, self.task.recipe
@@ -78,14 +78,14 @@ class PrivateSteps:
             else {}
         )
         for name, gradient in gradients.items():
-            # Drawn in the order of its memory, which is several times faster.
+            # Written in the order of its memory, which is several times faster.
             flat = gradient if gradient.is_contiguous() or gradient.ndim != 2 else gradient.T
-            flat.normal_(0, recipe.noise_multiplier * recipe.clip, generator=self.rng)
+            torch.mul(noise_like(flat, self.rng), recipe.noise_multiplier * recipe.clip, out=flat)
             gradient.add_(total.get(name, 0)).mul_(task.steps_per_epoch / len(task.rows))
 
 
 def _gradients(engine: "Engine", state: State, rows: Tensor, smoothing: float) -> Iterator[State]:
-    module = engine.architecture.template.eval()
+    module = engine.spare_module
 
     def loss(parameters: State, record: Tensor, label: Tensor) -> Tensor:
         logits = functional_call(module, state | parameters, (record[None],), tie_weights=False)
@@ -109,7 +109,7 @@ def _factors(
     engine: "Engine", state: State, rows: Tensor, smoothing: float
 ) -> dict[str, tuple[Tensor, Tensor]]:
     """In a dense layer, a record's gradient is the outer product of its input and its error."""
-    module, inputs, outputs = engine.architecture.template.eval(), {}, []
+    module, inputs, outputs = engine.spare_module, {}, []
 
     def keep(name: str, _: nn.Module, fed: tuple[Tensor], output: Tensor) -> None:
         inputs[name] = fed[0].detach()

@@ -1,8 +1,10 @@
 """Workers on a Ray cluster. Ray runs a task again when its worker or node dies."""
 
+import io
 import logging
 import os
 import site
+import sys
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
@@ -12,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import cloudpickle
+import torch
 
 from fuaudit import progress
 from fuaudit.engine.devices import usable_cores
@@ -55,7 +58,7 @@ class RayWorkers(Workers):
                     f"--workers {self.address}: cannot be reached ({cause:.200}). Check the "
                     "address, and that its Python and Ray are the same as here."
                 ) from error
-        return self.ray.put(cloudpickle.dumps(self.work))
+        return self.ray.put(for_first_gpu(self.work))
 
     @property
     def count(self) -> int:
@@ -67,7 +70,7 @@ class RayWorkers(Workers):
 
     def submit(self, task: object) -> Future[Any]:
         remote = self.ray.remote(num_cpus=1, num_gpus=int(self.on_gpu))(_call)
-        self.running.append(remote.remote(self._sent, cloudpickle.dumps(task), software()))
+        self.running.append(remote.remote(self._sent, for_first_gpu(task), software()))
         future: Future[Any] = self.running[-1].future()
         return future
 
@@ -99,7 +102,11 @@ def keeping_to_this_machine() -> Iterator[None]:
     reports its use. Even with reports off it asks the clouds' metadata services where it runs,
     unless the home folder describes a cluster."""
     usual = dict(os.environ)
-    with TemporaryDirectory() as home:
+    with TemporaryDirectory() as home, ExitStack() as patched:
+        # Ray reads the first variable once, when it is imported.
+        if constants := sys.modules.get("ray._private.ray_constants"):
+            patched.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
+            vars(constants)["ENABLE_RAY_CLUSTER"] = False
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         os.environ.update(
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
@@ -114,6 +121,22 @@ def keeping_to_this_machine() -> Iterator[None]:
         finally:
             os.environ.clear()
             os.environ.update(usual)
+
+
+class _ForFirstGpu(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, torch.device) and value.type == "cuda":
+            return torch.device, ("cuda", 0)
+        if isinstance(value, torch.Tensor) and value.is_cuda:
+            return torch.Tensor.to, (value.detach().cpu(), torch.device("cuda", 0))
+        return super().reducer_override(value)
+
+
+def for_first_gpu(value: object) -> bytes:
+    """Ray shows a worker only the GPU that it was given, as `cuda:0`."""
+    pickled = io.BytesIO()
+    _ForFirstGpu(pickled).dump(value)
+    return pickled.getvalue()
 
 
 def _call(work: bytes, task: bytes, expected: str) -> Any:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
+from fuaudit.models.outputs import in_training
 from fuaudit.models.state import State
 
 
@@ -105,7 +106,7 @@ class MappedStack(Stack):
         stacked = {name: torch.stack([start[name] for start in starts]) for name in starts[0]}
         self.parameters = {name: stacked.pop(name) for name in self.names}
         self.frozen = stacked
-        self.mapped = vmap(lambda state, x: functional_call(module, state, (x,)))
+        self.mapped = vmap(lambda state, x: in_training(functional_call(module, state, (x,))))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Backward]:
         active = {name: p[: len(x)].requires_grad_() for name, p in self.parameters.items()}
@@ -133,7 +134,7 @@ class SingleStack(Stack):
                 hooks.enter_context(
                     layer.register_forward_pre_hook(lambda _, fed: self.dropout(fed[0][None])[0])
                 )
-            logits = self.module(x[0])[None]
+            logits = in_training(self.module(x[0]))[None]
         return logits, lambda loss: [g[None] for g in _gradients(loss, self.leaves)]
 
     def state(self, model: int) -> State:

@@ -112,7 +112,7 @@ class Processes(Workers):
             return future.result()
         except BrokenProcessPool as error:
             raise InputError(
-                "A worker was killed, perhaps for want of memory. Run it again with --workers 1: "
+                "A worker was killed, perhaps for want of memory. Run it again with one worker: "
                 "the finished shadows are kept."
             ) from error
 

@@ -95,6 +95,10 @@ class Family(Learner, Generic[Own]):
     def usual_request(self, split: Split) -> str:
         return "random:0.1"
 
+    def kept_per_round(self, plan: Plan) -> int:
+        """About how many bytes each round adds to the history."""
+        return 0
+
     @abstractmethod
     def fit(self, plan: Plan) -> Iterator[Stage]:
         """The last stage has the trained model."""

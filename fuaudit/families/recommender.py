@@ -116,6 +116,9 @@ class Recommender(Family[Size]):
         users = 0.1 * torch.randn(self.users, size, generator=rng)
         return {"items": items, "scorer": torch.ones(size)}, users
 
+    def kept_per_round(self, plan: Plan) -> int:
+        return round(len(plan.rows) * (1 + NEGATIVES) * LOGGED * (self.options.dimension + 5) * 4)
+
     def fit(self, plan: Plan) -> Iterator[Stage]:
         model, users = self.start(plan)
         for number in range(plan.rounds):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from fuaudit.engine.task import Program, Recipe, Task
 from fuaudit.federated.history import Listener, Round
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.state import State, added, differences, moved, normal_like
-from fuaudit.seeds import derive, generator
+from fuaudit.seeds import derive, derive_secret, generator, secret_generator
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class ClientPrivacy:
         squares = [u.reshape(len(u), -1).square().sum(1).cpu() for u in updates.values()]
         lengths = sum(squares, torch.zeros(len(clients))).sqrt()
         weights = (self.clip / (lengths + 1e-12)).clamp(max=1) / self.expected_clients
-        noise = normal_like(model, derive(seed, self.secret))
+        noise = normal_like(model, secret_generator(self.secret, seed))
         scale = self.noise_multiplier * self.clip / self.expected_clients
         return Round(added(moved(model, updates, weights), noise, scale), clients, weights, updates)
 
@@ -89,10 +90,12 @@ class Federation:
         """Each client decides alone, so that one's leaving changes nobody else's rounds."""
         if self.participation == 1:
             return self
+        # Sampling amplifies privacy only while nobody can tell who was sampled.
+        drawing = partial(secret_generator, self.privacy.secret) if self.privacy else generator
         clients = {
             client: rows
             for client, rows in self.clients.items()
-            if generator(self.seed, "joins", number, client).random() < self.participation
+            if drawing(self.seed, "joins", number, client).random() < self.participation
         }
         return replace(self, clients=clients, participation=1)
 
@@ -103,7 +106,7 @@ class Federation:
     def with_new_noise(self, secret: int) -> "Federation":
         if not self.recipe.secret:
             return self
-        secret = derive(self.recipe.secret, secret)
+        secret = derive_secret(self.recipe.secret, secret)
         privacy = self.privacy and replace(self.privacy, secret=secret)
         return replace(self, recipe=replace(self.recipe, secret=secret), privacy=privacy)
 
@@ -130,7 +133,9 @@ def one_round(federation: Federation, model: State, number: int) -> Program[Roun
     updates, weights = differences(trained, model) if trained else {}, sizes / sizes.sum()
     if federation.update_noise:
         matrices = {name: update for name, update in updates.items() if update.ndim > 2}
-        noise = normal_like(matrices, derive(federation.seed, number, federation.recipe.secret))
+        noise = normal_like(
+            matrices, secret_generator(federation.recipe.secret, federation.seed, number)
+        )
         updates = added(updates, noise, federation.update_noise)
     if federation.privacy:
         return federation.privacy.aggregated(

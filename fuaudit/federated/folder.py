@@ -1,14 +1,18 @@
 """The folder of a federation, whether fuaudit trained it (a run) or watched it (a recording)."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar, Self
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
+from fuaudit import progress
 from fuaudit.errors import InputError, reading
-from fuaudit.files import write_whole
-from fuaudit.settings import FORMAT
+from fuaudit.files import SETTINGS_FILE, changing, write_whole
 
+FORMAT = 2
 BEFORE = "before.safetensors"
 AFTER = "after.safetensors"
 HISTORY = "history"
@@ -16,6 +20,9 @@ PRIVATE = "private"
 MANIFEST = f"{PRIVATE}/run.json"
 RECORDING = f"{PRIVATE}/recording.json"
 SPLIT = f"{PRIVATE}/split.safetensors"
+ROSTER = f"{PRIVATE}/roster.safetensors"
+UNFINISHED = f"{PRIVATE}/unfinished"
+LOCK = f"{PRIVATE}/lock"
 
 
 class Contents(BaseModel):
@@ -28,6 +35,7 @@ class Contents(BaseModel):
     is_purged: bool = False
 
     def write(self, folder: Path) -> None:
+        self.format = FORMAT
         write_whole(folder / self.file, self.model_dump_json(indent=1, exclude_none=True))
 
     @classmethod
@@ -36,11 +44,12 @@ class Contents(BaseModel):
             format: int
 
         path = folder / cls.file
-        with reading(path, "a run's manifest", "Restore it, or train again in another --dir."):
+        with reading(path, "a run's manifest", "Restore it, or train again in another folder."):
             text = path.read_bytes()
-            if (found := Version.model_validate_json(text).format) != FORMAT:
+            if (found := Version.model_validate_json(text).format) not in (1, FORMAT):
                 raise InputError(
-                    f"{path}: has format {found}, and this fuaudit reads {FORMAT}. Upgrade it."
+                    f"{path}: has format {found}, and this fuaudit reads 1 and {FORMAT}. Upgrade "
+                    "it."
                 )
             return cls.model_validate_json(text)
 
@@ -56,6 +65,13 @@ def holds_recording(folder: Path) -> bool:
 def history_files(folder: Path) -> list[Path]:
     """With any that an interruption left half written."""
     return sorted((folder / HISTORY).glob("*round-*.safetensors*"))
+
+
+def leftovers(folder: Path) -> list[Path]:
+    """What interrupted commands left behind. Only the lock's holder may take them for that."""
+    patterns = [f"{UNFINISHED}/*", f"{PRIVATE}/**/.*.partial", f"{HISTORY}/.*.partial"]
+    patterns += [".*.safetensors.*.partial", f".{SETTINGS_FILE}.*.partial"]
+    return sorted({path for pattern in patterns for path in folder.glob(pattern)})
 
 
 def check_unused(folder: Path, may_replace: bool, remedy: str) -> None:
@@ -77,5 +93,32 @@ def keep_private(folder: Path) -> None:
     other users."""
     for name in (PRIVATE, HISTORY):
         if not (folder / name / ".gitignore").exists():
+            with changing(folder / name):
+                (folder / name).mkdir(parents=True, exist_ok=True)
+                (folder / name).chmod(0o700)
             write_whole(folder / name / ".gitignore", "*\n")
-            (folder / name).chmod(0o700)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Held by whatever changes the folder. Another such command waits, and a kill releases it."""
+    path = folder / LOCK
+    made = [place for place in path.parents if not place.exists()]
+    lock = FileLock(path.resolve())
+    with changing(path):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            progress.note(f"Waiting for another command that is changing {folder.resolve()}.")
+            lock.acquire()
+    try:
+        yield
+    finally:
+        # Whoever waits notices that the file is gone, and makes another.
+        with suppress(OSError):
+            path.unlink()
+            # A command that was refused leaves nothing behind.
+            for place in made:
+                place.rmdir()
+        lock.release()

@@ -15,6 +15,11 @@ DELTA = 1e-5
 ACCOUNTANT = "rdp"
 UNITS = {"record": "one record", "client": "one whole client, from anyone but the server"}
 
+WEAK_NOISE = (
+    "No epsilon holds for this run: a run of format 1 drew its noise from too few secret bits, and "
+    "its participants from the seed. Train it again."
+)
+
 
 class Guarantee(Result):
     epsilon: float | None

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from pydantic import Field
 
-from fuaudit.data.tensors import save_tensors
+from fuaudit.data.tensors import load_tensors, save_tensors
 from fuaudit.errors import InputError, some
 from fuaudit.federated.folder import (
     BEFORE,
@@ -17,6 +17,7 @@ from fuaudit.federated.folder import (
     check_unused,
     holds_recording,
     keep_private,
+    locked,
 )
 from fuaudit.federated.history import Round, StoredHistory
 from fuaudit.files import SETTINGS_FILE
@@ -67,7 +68,7 @@ class Recorder:
             self.model = sent
             self.history.append(Round.without_clients(sent))
         else:
-            self.model = self.history[len(self.history) - 1].model if len(self.history) else {}
+            self.model = self._resumed(sent)
             if not self.model or not _is_close(self._fitting("the server", sent), self.model):
                 self.model = {}
                 raise InputError(
@@ -75,9 +76,27 @@ class Recorder:
                     f"{BEFORE}, or record in another folder."
                 )
 
+    def _resumed(self, sent: State) -> State:
+        """The history's last model. A kill may have kept that from becoming the before model, and
+        the server then plays the round again."""
+        hashes, before = self.recording.history_sha256, self.folder / BEFORE
+        if not hashes:
+            return {}
+        self.model = last = self.history[len(hashes) - 1].model
+        is_saved = before.exists() and _is_close(load_tensors(before), last)
+        if is_saved or _is_close(self._fitting("the server", sent), last):
+            return last
+        self.recording.updates -= len(self.history[len(hashes) - 1].clients)
+        hashes.pop()
+        return self.history[len(hashes) - 1].model
+
     def end_round(self, replies: Mapping[str, tuple[State, float]], result: State | None) -> None:
         """`replies` has the model and weight of each client that answered. Without a `result`,
         the round was given up."""
+        with locked(self.folder):
+            self._end_round(replies, result)
+
+    def _end_round(self, replies: Mapping[str, tuple[State, float]], result: State | None) -> None:
         if holds_recording(self.folder) and Recording.read(self.folder).is_purged:
             raise InputError(f"{self.folder}: was purged meanwhile. Record in another folder.")
         latest = Round.without_clients(self.model)
@@ -87,7 +106,6 @@ class Recorder:
         self.model = latest.model
         self.recording.updates += len(latest.clients)
         if sizes := self.recording.sizes:
-            save_tensors(self.folder / BEFORE, self.model)
             rounds = len(self.history) - 1
             seen = {
                 "clients": len(sizes),
@@ -98,6 +116,7 @@ class Recorder:
             }
             write_settings(self.folder / SETTINGS_FILE, {"training": seen | self.recipe.given()})
             self.recording.write(self.folder)
+            save_tensors(self.folder / BEFORE, self.model)
 
     def _round(self, replies: Mapping[str, tuple[State, float]], result: State) -> Round:
         sizes = self.recording.sizes
@@ -109,7 +128,7 @@ class Recorder:
         weights /= weights.sum()
         start = _floats(self.model)
         mean = moved(start, _floats(updates), weights)
-        if not _is_close(mean, result, UNEXPLAINED * _distance(mean, start)):
+        if not _is_mean(mean, result, start, len(models)):
             self._note(
                 f"{self.strategy} does more than average the models, or rounds them coarsely"
             )
@@ -139,6 +158,24 @@ def _distance(first: State, second: State) -> float:
     return sqrt(squared_distance(_floats(first), second))
 
 
-def _is_close(first: State, second: State, slack: float = 0) -> bool:
+def _is_near(first: State, second: State, rounding: float, start: State | None) -> bool:
+    """A step from `start` may be a little off."""
     length = _distance(first, {name: torch.zeros(()) for name in first})
-    return _distance(first, second) <= ROUNDING * length + slack
+    slack = UNEXPLAINED * _distance(first, start) if start else 0
+    return _distance(first, second) <= rounding * length + slack
+
+
+def _is_close(first: State, second: State) -> bool:
+    return all(_is_near({name: t}, second, ROUNDING, None) for name, t in first.items())
+
+
+def _is_mean(mean: State, result: State, start: State, clients: int) -> bool:
+    """Tensor by tensor, since in one sum BatchNorm's variances could drown all the weights. One
+    that hardly moves is all rounding, so only the matrices together must keep single precision."""
+    matrices = {name: tensor for name, tensor in mean.items() if tensor.ndim > 1}
+    return _is_near(matrices, result, ROUNDING, start) and all(
+        _is_near(
+            {name: t}, result, max(4, clients / 2) * torch.finfo(result[name].dtype).eps, start
+        )
+        for name, t in mean.items()
+    )

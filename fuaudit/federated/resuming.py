@@ -9,13 +9,11 @@ from fuaudit.data.tensors import load_tensors, save_tensors
 from fuaudit.engine.keys import key_of
 from fuaudit.engine.task import Program
 from fuaudit.federated.fedavg import Scheme, fedavg
-from fuaudit.federated.folder import BEFORE, HISTORY, PRIVATE, history_files
+from fuaudit.federated.folder import BEFORE, UNFINISHED, history_files, leftovers
 from fuaudit.federated.history import Round
 from fuaudit.federated.run import Run
-from fuaudit.files import sha256, write_whole
+from fuaudit.files import delete, sha256, write_whole
 from fuaudit.models.state import State, on_device
-
-UNFINISHED = f"{PRIVATE}/unfinished"
 
 
 class _Reached(BaseModel):
@@ -37,8 +35,10 @@ class Unfinished:
 
     def __init__(self, run: Run) -> None:
         self.run, self.folder, self.rounds = run, run.folder / UNFINISHED, -1
-        planned = run.manifest.model_dump(exclude={"secret", "history_sha256"})
-        self.key = key_of(planned, run.learner.fingerprint(run.federation.rows))
+        planned = run.manifest.model_dump(exclude={"secret", "history_sha256", "has_usual_request"})
+        self.key = key_of(
+            planned, run.roster.data_sha256, run.learner.fingerprint(run.federation.rows)
+        )
         self.model: State | None = None
         if reached := self._reached():
             self.rounds = reached.rounds
@@ -66,7 +66,7 @@ class Unfinished:
             return fedavg(run.federation, model, self, first=self.rounds + 1)
         # What an earlier try left would outlive this run's own history.
         for path in history_files(run.folder):
-            path.unlink()
+            delete(path)
         is_plain = run.federation.scheme.name == Scheme.name
         return run.federation.trained(run.learner, self if is_plain else run.history)
 
@@ -84,7 +84,10 @@ class Unfinished:
             )
             write_whole(self.folder / "reached.json", reached.model_dump_json())
 
-    def discard(self) -> None:
+    def finish(self, before: State) -> None:
+        # So that a rerun knows the before model for its own, should the manifest not follow.
+        save_tensors(self.folder / "trained.safetensors", before)
+        self.run.finish(before)
+        for path in leftovers(self.run.folder):
+            delete(path)
         shutil.rmtree(self.folder, ignore_errors=True)
-        for path in (self.run.folder / HISTORY).glob(".*.partial"):
-            path.unlink()

@@ -10,10 +10,9 @@ import numpy as np
 import safetensors.numpy
 import torch
 
+from fuaudit.arrays import Rows
 from fuaudit.data.dataset import Dataset
-from fuaudit.data.encoding import Encoding
 from fuaudit.data.partitions import Role, Split, by_group
-from fuaudit.data.readers import is_name, read_data
 from fuaudit.data.tensors import save_tensors
 from fuaudit.engine.engine import Engine
 from fuaudit.engine.learner import Learner
@@ -22,10 +21,14 @@ from fuaudit.errors import InputError
 from fuaudit.families import family_of, options_of
 from fuaudit.families.base import Family
 from fuaudit.federated.fedavg import Federation, Scheme
-from fuaudit.federated.folder import BEFORE, HISTORY, MANIFEST, SPLIT, Contents
+from fuaudit.federated.folder import BEFORE, FORMAT, HISTORY, SPLIT
 from fuaudit.federated.history import StoredHistory
+from fuaudit.federated.ledger import Ledger
+from fuaudit.federated.manifest import Manifest
 from fuaudit.federated.own_training import OwnTraining
 from fuaudit.federated.privacy import protected
+from fuaudit.federated.roster import Roster
+from fuaudit.federated.run_data import read_run_data
 from fuaudit.federated.schemes import parse_scheme
 from fuaudit.files import SETTINGS_FILE, sha256, write_whole
 from fuaudit.models.architecture import has_batch_norm
@@ -34,39 +37,12 @@ from fuaudit.models.outputs import reading_logits
 from fuaudit.models.specs import for_data
 from fuaudit.models.state import State
 from fuaudit.seeds import new_secret
-from fuaudit.settings import DataOptions, ModelOptions, Settings, TrainingOptions
-from fuaudit.settings_file import with_paths, within, write_settings
+from fuaudit.settings import Settings, TrainingOptions
+from fuaudit.settings_file import write_settings
 from fuaudit.usercode import names_code, running, same_code
 
 SHARING = {"clients", "partition", "train_size", "seed"}
 RECIPE = {"optimizer", "lr", "momentum", "weight_decay", "epochs", "batch_size"}
-
-
-class Manifest(Contents):
-    """What was really trained. Users edit `fuaudit.toml`, so it cannot vouch for that."""
-
-    file = MANIFEST
-
-    data: DataOptions
-    model: ModelOptions
-    training: TrainingOptions
-    encoding: Encoding
-    client_names: list[str]
-    data_sha256: str
-    split_sha256: str = ""
-    before_sha256: str = ""
-    secret: int = 0
-    """Seeds the noise of the defenses in training."""
-
-    @property
-    def holds_updates(self) -> bool:
-        is_plain = self.training.scheme == Scheme.name
-        return is_plain and self.training.history == "updates" and not self.is_purged
-
-    def settings(self, folder: Path) -> Settings:
-        """With paths from the current folder, where the manifest has them from the run's."""
-        stored = Settings(data=self.data, model=self.model, training=self.training)
-        return with_paths(stored, within(folder))
 
 
 @dataclass(frozen=True)
@@ -76,6 +52,16 @@ class Run:
     data: Dataset
     split: Split
     device: torch.device
+    roster: Roster
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.folder)
+
+    @cached_property
+    def erased(self) -> Rows:
+        """The training rows that are no longer in the data. All of them have been unlearned."""
+        return np.flatnonzero(self.split.erased & (self.split.role == Role.TRAIN))
 
     @property
     def engine(self) -> Engine:
@@ -106,7 +92,7 @@ class Run:
         ):
             raise InputError(
                 "Differential privacy needs plain FedAvg, and a model without BatchNorm, whose "
-                "statistics would escape it. Choose another --model or --scheme."
+                "statistics would escape it. Choose another --model or scheme."
             )
         return Engine(self.federation.scheme.architecture(architecture), records, self.device)
 
@@ -136,6 +122,7 @@ class Run:
             "training": self.manifest.training.under(options),
             "is_purged": False,
             "secret": new_secret(),
+            "trained_in_format": FORMAT,
         }
         return replace(self, manifest=self.manifest.model_copy(update=changes))
 
@@ -172,6 +159,7 @@ class Run:
             heeded = SHARING | {*kind.training}
             sections["training"] = {k: v for k, v in sections["training"].items() if k in heeded}
         write_settings(self.folder / SETTINGS_FILE, sections)
+        self.roster.write(self.folder)
         save_tensors(self.folder / BEFORE, before)
         self.manifest.split_sha256 = sha256(self.folder / SPLIT)
         self.manifest.before_sha256 = sha256(self.folder / BEFORE)
@@ -189,17 +177,5 @@ def open_run(folder: Path, settings: Settings, device: torch.device) -> Run:
     model = str(stored.model.name)
     if names_code(model) and not same_code(model, settings.model.name):
         raise InputError(f"{folder}: this run's model is your own code. Name it: --model '{model}'")
-    source = settings.data.given().get("source", stored.data.source)
-    if not is_name(source) and not Path(source).exists():
-        raise InputError(f"{source}: the run's data is not there. Say where it is, with --data.")
-    data = read_data(source, manifest.data.label)
-    if data.sha256 != manifest.data_sha256:
-        raise InputError(
-            f"{data.name}: is not the data that this run trained on. Restore it, or point "
-            f"data.source in {folder / SETTINGS_FILE} at an unchanged copy."
-        )
-    if sha256(folder / SPLIT) != manifest.split_sha256:
-        raise InputError(f"{folder / SPLIT}: is damaged. Restore it, or train again elsewhere.")
-    arrays = safetensors.numpy.load_file(folder / SPLIT)
-    split = Split(arrays["client"].astype(np.int64), arrays["role"], manifest.client_names)
-    return Run(folder, manifest, data, split, device)
+    found = read_run_data(folder, manifest, settings.data.given().get("source"))
+    return Run(folder, found.manifest, found.data, found.split, device, found.roster)

@@ -59,9 +59,11 @@ def estimator_case(
     shares = share_out(sets, people, False, seed)
     forget, retained = sets.rows["forget"], sets.rows["retain"]
     if not (is_exact := len(retained) > 0):
-        # A tree's root has counted its training records.
-        counted = round(float(states[0]["counts"][0].sum())) if "counts" in states[0] else None
-        size = settings.training.train_size or counted or len(shares.stand_ins) + len(forget)
+        size = (
+            settings.training.train_size
+            or _training_size(before)
+            or len(shares.stand_ins) + len(forget)
+        )
         known = np.isin(before.classes_, after.classes_)[learner.labels(shares.stand_ins)]
         shares = replace(shares, stand_ins=shares.stand_ins[known])
         retained = shares.stand_ins[: max(1, size - len(forget))]
@@ -88,6 +90,13 @@ def estimator_case(
     )
     hashes = [Input(sha256=hashlib.sha256(serialise(own)).hexdigest()) for own in states]
     return case, dict(zip(("before", "after"), hashes, strict=True))
+
+
+def _training_size(fitted: Any) -> int | None:
+    """Trees remember it. Their weighted counts do not: class weights change those."""
+    if hasattr(fitted, "estimators_"):
+        return 1 + max(int(drawn.max()) for drawn in fitted.estimators_samples_)
+    return int(fitted.tree_.n_node_samples[0]) if hasattr(fitted, "tree_") else None
 
 
 def _check(before: Any, after: Any, settings: Settings, held: Collection[str]) -> None:

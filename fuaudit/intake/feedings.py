@@ -47,7 +47,8 @@ def feedings(sets: Sets, options: DataOptions) -> list[Feeding]:
         return [*table.of(table.layouts())]
     if features.dtype == object:
         raise InputError(
-            f"{sets.data.name}: the images differ in size. Resize them by --transform."
+            f"{sets.data.name}: the images differ in size. Resize them first, or by `attack "
+            "--transform`."
         )
     scaling_of(normalize, lambda: encode_array(features[:2]))  # Refuses a bad one at once.
     fitted_on = thinned(fitting_rows(sets), FITTED_VALUES // features[0].size)

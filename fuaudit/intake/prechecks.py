@@ -41,6 +41,8 @@ def near_chance(trial: Trial, before: str, data: str) -> str | None:
     return (
         f"{before}: is {accuracy:.0%} accurate on {data}, which is near chance. The records are "
         "not prepared or labelled as in training: check --normalize, --transform and --classes."
+        + " If it has BatchNorm, save its statistics too."
+        * ("GroupNorm" in trial.architecture.name)
     )
 
 

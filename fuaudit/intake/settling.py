@@ -62,10 +62,8 @@ def settle(
     except InputError as error:
         shifted = table and shifted_inputs(table, trials, candidates[0], None)
         raise InputError(f"{shifted} Otherwise: {error}" if shifted else str(error)) from error
-    if shifted := table and shifted_inputs(table, trials, trial.candidate, trial):
-        raise InputError(shifted)
     files = sets.files_of(trials.rows)
-    fault = prechecks.labels_out_of_order(trial, files)
+    fault = reordered = prechecks.labels_out_of_order(trial, files)
     if not fault and not pair.transform and not trial.candidate.takes_words:
         layout = trial.feeding.description.partition(", numbers")[0]
         others = [
@@ -85,7 +83,13 @@ def settle(
             0
         ]
         if not prechecks.near_chance(reverse, pair.before.name, files):
-            fault = prechecks.reorder(files, reverse.classes)
+            fault = reordered = prechecks.reorder(files, reverse.classes)
+    if (
+        table
+        and not reordered
+        and (shifted := shifted_inputs(table, trials, trial.candidate, trial))
+    ):
+        raise InputError(shifted)
     problems.add(chance)
     problems.add(fault)
     if rivals and not (fault or chance):

@@ -1,8 +1,9 @@
 """The model and the records of a reconstruction. The model need not be trained, so nothing here
 is settled by its accuracy."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, tee
 from math import isqrt
 
 import numpy as np
@@ -68,15 +69,15 @@ def subject_of(
         architecture = for_data(checkpoint, tuple(x.shape[1:]), len(classes))
         state = architecture.initial(seed)
     else:
-        architecture = for_checkpoint(model, checkpoint, settings.model.activation)[0]
-        state = weights_for(architecture, checkpoint)
+        architectures = for_checkpoint(model, checkpoint, settings.model.activation)
         if sets and not encoding:
             encoding = _own_encoding(sets, settings)
-        x = _first_that_fits(
-            architecture,
-            _fed(sets, settings, encoding) if sets else _made_up(architecture),
+        architecture, x = _first_that_fits(
+            architectures,
+            _fed(sets, settings, encoding) if sets else _made_up(architectures[0].plain),
             checkpoint,
         )
+        state = weights_for(architecture, checkpoint)
         outputs = max(2, head_shape(checkpoint)[0])
         classes = (
             class_orders(sets, outputs, settings.data.classes)[0]
@@ -133,17 +134,23 @@ def _made_up(architecture: Architecture) -> Iterator[Tensor]:
 
 @torch.no_grad()
 def _first_that_fits(
-    architecture: Architecture, ways: Iterator[Tensor], checkpoint: Checkpoint
-) -> Tensor:
+    architectures: Sequence[Architecture], ways: Iterator[Tensor], checkpoint: Checkpoint
+) -> tuple[Architecture, Tensor]:
     failure = InputError(f"{checkpoint.name}: does not show what it is fed. Give some --data.")
-    for at, x in enumerate(ways):
+    # Without data any size will do, so the most usual architecture gets all its tries first.
+    first, later = tee(ways)
+    tries = chain(
+        ((architectures[0], x) for x in first),
+        ((other, x) for x in later for other in architectures[1:]),
+    )
+    for at, (architecture, x) in enumerate(tries):
         try:
             with running(
                 f"Records of shape {list(x.shape[1:])} do not fit {architecture.name}",
                 "Check --data, --label and --drop.",
             ):
                 architecture.template.eval()(x[:2])
-            return x
+            return architecture, x
         except InputError as error:
             failure = failure if at else error
     raise failure

@@ -1,6 +1,5 @@
 """Who trains on what, for shadows of a model that was trained elsewhere."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,7 +25,7 @@ from fuaudit.models.outputs import TwoClasses
 from fuaudit.models.state import State
 from fuaudit.seeds import derive, generator
 from fuaudit.settings import TrainingOptions
-from fuaudit.usercode import running
+from fuaudit.usercode import running, wanted
 
 MOST_SET_ASIDE = 20_000
 MOST_STAND_INS = 50_000
@@ -81,16 +80,18 @@ def case_of_sets(
 
 
 def own_trainer(function: Callable[..., Any], architecture: Architecture) -> Trainer:
-    """`function(model, x, y)` trains a new model in place, or returns a trained one."""
-    takes_seed = "seed" in inspect.signature(function).parameters
+    """`function(model, x, y)` trains a new model in place, or returns a trained one. It gets
+    them on the CPU, unless it has a `device` parameter."""
 
     def train(x: Tensor, y: Tensor, start: State, seed: int) -> State:
-        module = architecture.seeded(0).to(x.device).train()
+        keywords = wanted(function, seed=seed % 2**32, device=x.device)
+        device = keywords.get("device", "cpu")
+        module = architecture.seeded(0).to(device).train()
         module.load_state_dict(start)
         has_one_logit = isinstance(module, nn.Sequential) and isinstance(module[-1], TwoClasses)
         own = module[:-1] if isinstance(module, nn.Sequential) and has_one_logit else module
         with running("--trainer", "It is called as trainer(model, x, y)."):
-            returned = function(own, x, y, **({"seed": seed % 2**32} if takes_seed else {}))
+            returned = function(own, x.to(device), y.to(device), **keywords)
             if isinstance(returned, nn.Module) and returned is not own:
                 module.load_state_dict(returned.state_dict())
         return {name: tensor.detach() for name, tensor in module.state_dict().items()}

@@ -142,9 +142,10 @@ class Trials:
         self, candidates: Sequence[Candidate], feedings: Sequence[Feeding]
     ) -> tuple[Trial, list[Trial], list[Trial]]:
         """The best trial, those that fit as well and compute the same, and those that do not."""
-        first = self.run(candidates[0], feedings)
-        if not first:
-            raise self.failures[0]
+        # A convolutional network's padding and pooling must suit the size of its images.
+        while not (first := self.run(candidates[0], feedings)):
+            if not (candidates := candidates[1:]):
+                raise self.failures[0]
         feedings = list(dict.fromkeys(trial.feeding for trial in first))
         fed = min(first, key=self.score).feeding
         trials = first + [trial for other in candidates[1:] for trial in self.run(other, [fed])]

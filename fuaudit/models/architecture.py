@@ -1,12 +1,14 @@
 """A network's shape and forward pass, apart from any trained weights."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import torch
 from torch import nn
 
+from fuaudit.models.parametrised import is_parametrised, make_plain
+from fuaudit.models.recurrent import allow_gradients_in_eval
 from fuaudit.models.state import State
 
 
@@ -20,7 +22,9 @@ class Architecture:
     def seeded(self, seed: int) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return self.build()
+            module = self.build()
+        allow_gradients_in_eval(module)
+        return module
 
     def initial(self, seed: int) -> State:
         return dict(self.seeded(seed).state_dict())
@@ -38,6 +42,23 @@ class Architecture:
     def trained_names(self) -> frozenset[str]:
         named = self.template.named_parameters(remove_duplicate=False)
         return frozenset(name for name, parameter in named if parameter.requires_grad)
+
+    @cached_property
+    def plain(self) -> "Architecture":
+        """With ordinary weights in place of computed ones, for whatever reads weights by name."""
+        return self.then(make_plain) if is_parametrised(self.template) else self
+
+    def plain_state(self, state: State) -> State:
+        if self.plain is self:
+            return state
+        module = self.seeded(0).to(next(iter(state.values())).device)
+        module.load_state_dict(state)
+        make_plain(module)
+        return dict(module.state_dict())
+
+    def __getstate__(self) -> dict[str, object]:
+        # PyTorch cannot pickle every module, and a worker can build its own.
+        return {own.name: getattr(self, own.name) for own in fields(self)}
 
     def as_saved(self, state: State) -> State:
         """Under the names of the user's checkpoint."""

@@ -29,35 +29,20 @@ def mlp(shape: Shape, classes: int, widths: Sequence[int]) -> nn.Module:
     return nn.Sequential(layers)
 
 
-def convolutional(
-    depths: Sequence[int],
-    dense: Sequence[int],
-    activation: Activation = nn.ReLU,
-    shrinking: str = "max-pooling",
-) -> nn.Module:
-    layers: OrderedDict[str, nn.Module] = OrderedDict()
-    for depth, (inputs, outputs) in enumerate(pairwise(depths), 1):
-        layers[f"conv{depth}"] = nn.Conv2d(inputs, outputs, 3, 1 + (shrinking == "strides"), 1)
-        pool = {"max-pooling": nn.MaxPool2d, "average pooling": nn.AvgPool2d}.get(
-            shrinking, nn.Identity
-        )
-        # For a ReLU, pooling first gives the same function at a quarter of the work.
-        steps = [(f"pool{depth}", pool(2)), (f"act{depth}", activation())]
-        layers.update(steps if (activation, pool) == (nn.ReLU, nn.MaxPool2d) else steps[::-1])
-    layers["flatten"] = nn.Flatten()
-    layers["fc1"] = nn.Linear(dense[0], dense[1])
-    layers["act"] = activation()
-    layers["fc2"] = nn.Linear(dense[1], dense[2])
-    return nn.Sequential(layers)
-
-
 def cnn(shape: Shape, classes: int, widths: Sequence[int]) -> nn.Module:
     *channels, hidden = widths
     shrink = 2 ** len(channels)
     _need_images("cnn", shape, shrink)
     depths = [shape[0], *channels]
     flat = depths[-1] * (shape[1] // shrink) * (shape[2] // shrink)
-    return convolutional(depths, [flat, hidden, classes])
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for depth, (inputs, outputs) in enumerate(pairwise(depths), 1):
+        layers[f"conv{depth}"] = nn.Conv2d(inputs, outputs, 3, padding=1)
+        # Pooling before the ReLU gives the same function at a quarter of the work.
+        layers.update({f"pool{depth}": nn.MaxPool2d(2), f"act{depth}": nn.ReLU()})
+    layers.update(flatten=nn.Flatten(), fc1=nn.Linear(flat, hidden), act=nn.ReLU())
+    layers["fc2"] = nn.Linear(hidden, classes)
+    return nn.Sequential(layers)
 
 
 class TextClassifier(nn.Module):

@@ -60,7 +60,12 @@ def read_checkpoint(source: Weights, key: str | None = None, name: str = "model"
     tensors, notes = find_weights(name, stored, key)
     if path:
         check_size(path, sum(t.nbytes for t in tensors.values()) if form == "PyTorch" else 0)
-    if odd := [k for k, t in tensors.items() if t.is_sparse or t.is_quantized or t.is_meta]:
+    if any(tensor.is_quantized for tensor in tensors.values()):
+        raise InputError(
+            f"{name}: holds a quantised model. Save the float model that it was made from, or one "
+            "with each weight's dequantize()."
+        )
+    if odd := [k for k, t in tensors.items() if t.is_sparse or t.is_meta]:
         raise InputError(f"{name}: {some(odd, 3)} are not dense tensors. Save plain float weights.")
     tensors = {key: tensor.detach().cpu() for key, tensor in unwrapped(name, tensors).items()}
     digest = digest or hashlib.sha256(serialise(tensors)).hexdigest()

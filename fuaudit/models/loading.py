@@ -1,6 +1,7 @@
 """Fitting a checkpoint to an architecture, strictly: a wrongly loaded model looks private."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,7 +10,8 @@ from fuaudit.errors import InputError, some
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.checkpoints import Checkpoint
 from fuaudit.models.naming import unwrapped
-from fuaudit.models.state import State
+from fuaudit.models.parametrised import folded, with_masks
+from fuaudit.models.state import State, distinct
 
 COUNTER = "num_batches_tracked"
 
@@ -51,6 +53,7 @@ def named_as(
             )
         return dict(zip(names, tensors.values(), strict=True))
     own = saved_names or unwrapped("the model", {name: name for name in expected})
+    tensors = with_masks(folded(tensors, but=own), own)
     found = {own.get(name, f"its {name}"): tensor for name, tensor in tensors.items()}
     tied = {id(expected[name]): tensor for name, tensor in found.items() if name in expected}
     return {name: tied[id(t)] for name, t in expected.items() if id(t) in tied} | found
@@ -72,7 +75,8 @@ def misfits(expected: Mapping[str, Tensor], found: State) -> list[str]:
 
 def check_same_layout(before: Checkpoint, after: Checkpoint) -> None:
     """Before an architecture is inferred from one file, so that the faulty one is blamed."""
-    whole, other = sorted([before, after], key=lambda checkpoint: -len(checkpoint.tensors))
+    plain = (replace(own, tensors=folded(own.tensors)) for own in (before, after))
+    whole, other = sorted(plain, key=lambda checkpoint: -len(checkpoint.tensors))
     if before.is_named == after.is_named and (faults := misfits(whole.tensors, other.tensors)):
         stored_once = all("missing" in fault for fault in faults) and _has_ties(whole.tensors)
         if not stored_once:
@@ -83,7 +87,7 @@ def check_same_layout(before: Checkpoint, after: Checkpoint) -> None:
 
 
 def _has_ties(tensors: State) -> bool:
-    return len({tensor.data_ptr() for tensor in tensors.values()}) < len(tensors)
+    return len(distinct(tensors)) < len(tensors)
 
 
 def starting_from(architecture: Architecture, base: Checkpoint, before: State) -> Architecture:

@@ -30,7 +30,7 @@ def find_weights(source: str, stored: Any, key: str | None) -> tuple[State, list
     """The model's tensors, and a note of any choice that was made."""
     if isinstance(stored, list | tuple) and all(isinstance(t, Tensor | ndarray) for t in stored):
         stored = {f"arr_{index}": torch.as_tensor(tensor) for index, tensor in enumerate(stored)}
-    places = dict(_places(stored, "", DEEPEST))
+    places = dict(_places(stored, "", DEEPEST, set()))
     if not places:
         raise InputError(f"{source}: holds no weights. Save the model's state_dict().")
     if key and key in places:
@@ -60,15 +60,23 @@ def find_weights(source: str, stored: Any, key: str | None) -> tuple[State, list
     return tensors, [f"{source} also holds {some(others)}: --weights-key would audit that."]
 
 
-def _places(stored: Any, path: str, depth: int) -> Iterator[tuple[str, State]]:
-    if not isinstance(stored, Mapping) or not depth:
+def _places(stored: Any, path: str, depth: int, seen: set[int]) -> Iterator[tuple[str, State]]:
+    # A file can name one dictionary any number of times.
+    if not isinstance(stored, Mapping) or not depth or id(stored) in seen:
         return
+    seen.add(id(stored))
     tensors = {str(key): value for key, value in stored.items() if isinstance(value, Tensor)}
+    # A quantised layer packs its weight and bias in a tuple.
+    tensors |= {str(key): value[0] for key, value in stored.items() if _is_packed(value)}
     if any(tensor.ndim > 1 for tensor in tensors.values()):
         yield path, tensors
     for key, value in stored.items():
         if not _TRAINING_STATE.search(str(key)):
-            yield from _places(value, f"{path}.{key}".lstrip("."), depth - 1)
+            yield from _places(value, f"{path}.{key}".lstrip("."), depth - 1, seen)
+
+
+def _is_packed(value: object) -> bool:
+    return isinstance(value, tuple) and bool(value) and getattr(value[0], "is_quantized", False)
 
 
 def unwrapped(source: str, named: Mapping[str, T]) -> dict[str, T]:

@@ -52,6 +52,11 @@ def _parts(output: Any) -> dict[int | str | None, Tensor]:
     return {part: value for part, value in items if isinstance(value, Tensor)}
 
 
+def in_training(output: Any) -> Tensor:
+    """The logits of a model that adds auxiliary outputs while it trains, as GoogLeNet does."""
+    return output if isinstance(output, Tensor) else next(iter(_parts(output).values()))
+
+
 def readings(output: Any, records: int) -> list[Reading]:
     """Each way in which this output of a trained model could hold its class scores."""
     found = []

@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -13,6 +14,7 @@ from fuaudit.models.architecture import Architecture
 from fuaudit.models.builtin import MODELS, Shape, builtin
 from fuaudit.models.checkpoints import Checkpoint
 from fuaudit.models.inference import infer
+from fuaudit.models.parametrised import folded
 from fuaudit.models.vision import head_shape, timm_model, torchvision_model, torchvision_variants
 from fuaudit.usercode import load_code, names_code, running, split_call
 
@@ -30,6 +32,7 @@ def for_checkpoint(
     model: Model | None, checkpoint: Checkpoint, activation: str | None = None
 ) -> list[Architecture]:
     """The architectures that `model` leaves possible for these weights."""
+    checkpoint = replace(checkpoint, tensors=folded(checkpoint.tensors))
     if isinstance(model, nn.Module):
         return [Architecture(type(model).__name__, partial(_untrained_copy, model))]
     if callable(model):
@@ -87,8 +90,14 @@ def _untrained_copy(trained: nn.Module) -> nn.Module:
         raise InputError(
             "A scripted module cannot be trained afresh. Give the plain one as model=."
         )
-    module = copy.deepcopy(getattr(trained, "_orig_mod", trained)).float().cpu()
+    # A computed weight cannot be copied with its history.
+    attributes = (value for layer in trained.modules() for value in vars(layer).values())
+    computed = {id(t): t.detach().clone() for t in attributes if isinstance(t, torch.Tensor)}
+    module = copy.deepcopy(getattr(trained, "_orig_mod", trained), computed).float().cpu()
     for layer in reversed(list(module.modules())):
+        for name, mask in layer.named_buffers(recurse=False):
+            if hasattr(layer, name.removesuffix("_mask") + "_orig"):
+                mask.copy_(mask.flatten()[torch.randperm(mask.numel())].view_as(mask))
         for parameter in layer.parameters(recurse=False):
             # For the parameters that no method resets: noise of the same size.
             parameter.normal_(float(parameter.mean()), float(parameter.std(correction=0)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,10 +36,12 @@ def mean_of(states: Sequence[State], sizes: Sequence[float]) -> State:
     return moved(states[0], differences(states, states[0]), torch.tensor(sizes) / sum(sizes))
 
 
-def normal_like(state: State, seed: int) -> State:
-    rng = torch.Generator().manual_seed(seed)
-    floats = {name: tensor for name, tensor in state.items() if tensor.is_floating_point()}
-    return {name: torch.randn(t.shape, generator=rng).to(t) for name, t in floats.items()}
+def noise_like(tensor: Tensor, rng: np.random.Generator) -> Tensor:
+    return torch.from_numpy(rng.standard_normal(tensor.shape, np.float32)).to(tensor)
+
+
+def normal_like(state: State, rng: np.random.Generator) -> State:
+    return {name: noise_like(t, rng) for name, t in state.items() if t.is_floating_point()}
 
 
 def only(state: State, names: Container[str]) -> State:
@@ -52,6 +55,12 @@ def squared_distance(some: State, other: State) -> float:
 
 def on_device(state: State, device: torch.device) -> State:
     return {name: tensor.to(device) for name, tensor in state.items()}
+
+
+def distinct(state: State) -> State:
+    """A tied tensor only under its first name."""
+    first = {(t.data_ptr(), t.shape, t.stride()): name for name, t in reversed(state.items())}
+    return only(state, {*first.values()})
 
 
 def size_in_bytes(state: State) -> int:

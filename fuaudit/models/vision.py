@@ -12,9 +12,12 @@ from fuaudit.errors import InputError, extra
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.checkpoints import Checkpoint
 from fuaudit.models.loading import misfits, named_as
+from fuaudit.models.state import State
 
 HEADS = ("fc", "head", "heads.head", *(f"classifier.{at}" for at in range(6, -1, -1)), "classifier")
 NEAREST = 6
+# Opacus converts BatchNorm to 32 groups, and federated-learning papers mostly use 2.
+GROUPS = (32, 2, 1, 4, 8, 16)
 
 
 def torchvision_model(name: str, classes: int, **options: Any) -> nn.Module:
@@ -64,8 +67,33 @@ def torchvision_variants(name: str, checkpoint: Checkpoint) -> list[Architecture
         options["image_size"] = patches * tensors["conv_proj.weight"].shape[-1]
     if name in ("googlenet", "inception_v3"):
         options["aux_logits"] = any(key.lower().startswith("aux") for key in tensors)
+    changes: dict[str, dict[str, Any]] = {"": {}}
+    if name in ("googlenet", "inception_v3"):
+        # Loading the pretrained weights switches it on, and it has no tensor.
+        changes[", with transform_input"] = {"transform_input": True}
+    has_statistics = any("running_" in key for key in tensors) or not checkpoint.is_named
+    if "resn" in name and not has_statistics:
+        changes = {
+            f", with GroupNorm of {groups} groups in place of BatchNorm": {
+                "norm_layer": partial(_group_norm, groups)
+            }
+            for groups in GROUPS
+        }
     build = partial(torchvision_model, name, head_shape(checkpoint)[0], **options)
-    plain = Architecture(f"torchvision:{name}", build)
+    return [
+        architecture
+        for change, more in changes.items()
+        for architecture in _with_stem(
+            Architecture(f"torchvision:{name}{change}", partial(build, **more)), name, tensors
+        )
+    ]
+
+
+def _group_norm(groups: int, channels: int) -> nn.Module:
+    return nn.GroupNorm(math.gcd(groups, channels), channels)
+
+
+def _with_stem(plain: Architecture, name: str, tensors: State) -> list[Architecture]:
     stem = tensors.get("conv1.weight", tensors.get("arr_0", torch.ones(0)))
     if "resn" not in name or stem.ndim != 4 or stem.shape[1:] == (3, 7, 7):
         return [plain]

@@ -63,7 +63,8 @@ def describe_records(
         if (isolated := int(scored.isolated.sum())) > close:
             figures["summary"] = (
                 f"{isolated:,} of {total:,} records were singled out exactly. The earlier layers "
-                f"blur some, so look at the --picture: {close:,} are very near the original."
+                f"blur some, so look at `reconstruct --picture`: {close:,} are very near the "
+                "original."
             )
         matched = (scored.close | scored.isolated | (found.first is None)) & (scored.claim >= 0)
         figures["originals"] = np.full(x.shape, np.nan, np.float32)

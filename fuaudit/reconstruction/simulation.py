@@ -57,7 +57,7 @@ class Client:
                 if self.recipe
                 else gradient_on(*model, batch, own)
             )
-            change, rng = plain.change, torch.Generator().manual_seed(own)
+            change, rng = plain.change, generator(own, "noise")
             for defense in self.blurs:
                 change = defense.on(change, None, rng)
             sent.append(replace(plain, change=change))

@@ -11,6 +11,7 @@ from fuaudit.data.records import Records
 from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Recipe, Task
 from fuaudit.models.architecture import Architecture
+from fuaudit.models.outputs import in_training
 from fuaudit.models.state import State, only
 from fuaudit.reconstruction.layer import loaded
 
@@ -49,7 +50,7 @@ def gradient_on(architecture: Architecture, state: State, batch: Records, seed: 
     trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        loss = nn.functional.cross_entropy(module(batch.x), batch.y)
+        loss = nn.functional.cross_entropy(in_training(module(batch.x)), batch.y)
     gradients = torch.autograd.grad(loss, [*trained.values()], materialize_grads=True)
     return Update(dict(zip(trained, gradients, strict=True)))
 

@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Annotation
 from matplotlib.ticker import FormatStrFormatter, NullFormatter
 from matplotlib.transforms import Bbox
 
@@ -61,19 +62,25 @@ def leakage_against_accuracy(result: DefendResult) -> Figure:
     ]
     # The names are too long to stand beside their points.
     key = "\n".join(f"{at:>2}  {own[0]}" for at, own in enumerate(points))
+    most = 100 * tried[0].checks["accuracy_drop"].limit if tried else None
     numbered = [(str(at), x, own) for at, (_, x, own) in enumerate(points)]
-    return _scatters({name: numbered}, "Points of accuracy lost", is_log=False, key=key)
+    return _scatters({name: numbered}, "Points of accuracy lost", is_log=False, key=key, most=most)
 
 
 def _scatters(
-    panels: Mapping[str, Sequence[Point]], across: str, is_log: bool, key: str = ""
+    panels: Mapping[str, Sequence[Point]],
+    across: str,
+    is_log: bool,
+    key: str = "",
+    most: float | None = None,
 ) -> Figure:
+    """`most` is the limit across, if there is one."""
     shown = {name: [p for p in points if p[2].value is not None] for name, points in panels.items()}
     shown = {name: points for name, points in shown.items() if points} or shown
     figure = Figure((max(9.5, 6.5 * len(shown)), 5.5), dpi=130, layout="constrained")
     every = [figure.add_subplot(1, len(shown), at + 1, xlabel=across) for at in range(len(shown))]
     for axes, (name, points) in zip(every, shown.items(), strict=True):
-        _scatter(axes, points, name, is_log)
+        _scatter(axes, points, name, is_log, most)
     if key:
         style: Any = {"family": "monospace", "fontsize": 8, "linespacing": 1.6, "va": "top"}
         every[-1].text(1.02, 1, key, transform=every[-1].transAxes, parse_math=False, **style)
@@ -82,7 +89,7 @@ def _scatters(
             every[0].plot([], [], mark, color=colour, label=name)[0]
             for name, (mark, colour) in MARKS.items()
         ]
-        title = "This check's verdict. The band is its allowed range."
+        title = "This check's verdict. The band is what the limits allow."
         figure.legend(
             handles=handles, loc="outside lower center", ncols=3, frameon=False, title=title
         )
@@ -93,21 +100,18 @@ def _scatters(
     return figure
 
 
-def _scatter(axes: Axes, points: Sequence[Point], name: str, is_log: bool) -> None:
+def _scatter(
+    axes: Axes, points: Sequence[Point], name: str, is_log: bool, most: float | None
+) -> None:
     marks = [
         MARKS.get(own.verdict, NEUTRAL) if isinstance(own, Check) else NEUTRAL for *_, own in points
     ]
     for (_, x, own), (mark, colour) in zip(points, marks, strict=True):
         axes.plot(x, own.value or 0, mark, color=colour, zorder=3)
+    allowed = None
     for check in [own for *_, own in points if isinstance(own, Check)][:1]:
         floor, ceiling = CHECKS[name].allowed(check.limit)
-        axes.axhspan(
-            max(floor, 0.5) if "auc" in name else floor,
-            ceiling,
-            color="#1a7f37",
-            alpha=0.07,
-            linewidth=0,
-        )
+        allowed = floor, ceiling
     axes.set_title(
         f"{CHECKS[name].title} ({name})" if name in CHECKS else "Accuracy on unseen records"
     )
@@ -118,7 +122,14 @@ def _scatter(axes: Axes, points: Sequence[Point], name: str, is_log: bool) -> No
         axes.set_xticks([0, 1, 2, 3, 4, 5, 10, 20, 50])
     axes.margins(0.1)
     # One very wide interval must not squeeze all the points together.
-    axes.set_ylim(axes.get_ylim())
+    heights = [own.value or 0 for *_, own in points] + [*(allowed or ())][1:]
+    low, high = min(heights, default=0), max(heights, default=1)
+    axes.set_ylim(low - (room := 0.12 * (high - low) or 0.05), high + room)
+    left, right = axes.get_xlim()
+    if allowed:
+        right = right if most is None else max(right, 1.1 * most)
+        axes.fill_between([left, most or right], *allowed, color="#1a7f37", alpha=0.07, linewidth=0)
+    axes.set_xlim(left, right)
     for (_, x, own), (_, colour) in zip(points, marks, strict=True):
         if own.low is not None and own.high is not None:
             axes.plot([x, x], [own.low, own.high], color=colour, alpha=0.35, linewidth=1)
@@ -130,6 +141,10 @@ def _scatter(axes: Axes, points: Sequence[Point], name: str, is_log: bool) -> No
 
 def label_points(axes: Axes, points: Sequence[tuple[str, float, float]]) -> None:
     """Each label takes the nearest place that covers no point and no other label."""
+
+    def place(label: Annotation, rise: int, side: int) -> None:
+        label.set(position=(side * (6 + abs(rise) / 3), rise), ha="left" if side > 0 else "right")
+
     taken = [Bbox([own - 6, own + 6]) for own in (axes.transData.transform(p[1:]) for p in points)]
     for name, x, y in points:
         leader = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.5}
@@ -142,13 +157,16 @@ def label_points(axes: Axes, points: Sequence[tuple[str, float, float]]) -> None
             va="center",
             parse_math=False,
         )
+        costs = {}
         for rise, side in product((0, 9, -9, 18, -18, 27, -27, 36, -36, 45, -45), (1, -1)):
-            label.set(
-                position=(side * (6 + abs(rise) / 3), rise), ha="left" if side > 0 else "right"
-            )
+            place(label, rise, side)
             box = label.get_window_extent()
-            if axes.bbox.x0 < box.x0 and box.x1 < axes.bbox.x1 and not box.count_overlaps(taken):
+            is_inside = axes.bbox.contains(*box.p0) and axes.bbox.contains(*box.p1)
+            costs[rise, side] = 100 * (not is_inside) + box.count_overlaps(taken)
+            if not costs[rise, side]:
                 break
+        rise, side = min(costs, key=costs.__getitem__)
+        place(label, rise, side)
         taken.append(label.get_window_extent())
         if abs(rise) > 9:
             axes.annotate(

@@ -57,6 +57,9 @@ def _shown(method: MethodResult, name: str, form: Callable[[float], str]) -> str
     if name == "influence":
         # Its interval is often lopsided.
         return f"{form(own.value)} ({own.low:z.1f} to {own.high:z.1f})"
+    if abs(own.high + own.low - 2 * own.value) > 0.2 * (own.high - own.low):
+        # It ends at a bound, which a margin would cross.
+        return f"{form(own.value)} ({form(own.low).rstrip('%')} to {form(own.high).rstrip('%')})"
     return f"{form(own.value)} ±{form((own.high - own.low) / 2).rstrip('%')}"
 
 

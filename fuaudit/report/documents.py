@@ -43,12 +43,14 @@ def _study(result: CompareResult | DefendResult | ReconstructResult | VerifiResu
             Bullets(comparison.not_done(result)),
         ]
     if isinstance(result, DefendResult):
-        title = (
-            "A defense meets the limits" if result.recommended else "No defense meets the limits"
-        )
+        title = {
+            "pass": "A defense meets the limits",
+            "inconclusive": "Whether a defense meets the limits is not settled",
+            "fail": "No defense meets the limits",
+        }[result.verdict]
         return [
             Heading("Defenses against an attacker who knows them", 1),
-            Finding("pass" if result.recommended else "fail", title, result.summary, is_main=True),
+            Finding(result.verdict, title, result.summary, is_main=True),
             Bullets(result.next_steps),
             Charts(
                 [

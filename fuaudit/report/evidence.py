@@ -155,9 +155,11 @@ def _accuracy(result: AuditResult) -> list[Block]:
         ]
         for name, own in result.accuracy.items()
     ]
+    is_reweighted = result.version in ("0.1.0", "0.2.0") and not result.columns
+    kept = "Kept records" + ", in the deleted ones' mix of classes" * is_reweighted
     return [
         Heading(result.measure.capitalize(), 3),
-        Table(["", "Deleted records", "Kept records", "Unseen records"], rows),
+        Table(["", "Deleted records", kept, "Unseen records"], rows),
     ]
 
 

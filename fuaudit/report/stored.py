@@ -24,7 +24,7 @@ KINDS: dict[str, type[Reportable]] = {
 
 
 def read_result(path: Path) -> Reportable:
-    with reading(path, f"a result of {', '.join(KINDS)}", "Give what their --json wrote."):
+    with reading(path, f"a result of {', '.join(KINDS)}", "Give the JSON that one of them wrote."):
         stored = json.loads(path.read_bytes())
         if str(stored["schema"]) != str(SCHEMA):
             raise InputError(
@@ -41,7 +41,8 @@ def read_result(path: Path) -> Reportable:
 
 
 def _check_whole(result: AuditResult) -> None:
-    if not CHECKS.keys() - {"residual_tpr", "regression"} <= result.checks.keys() <= CHECKS.keys():
+    optional = {"residual_tpr", "brought_back", "regression"}
+    if not CHECKS.keys() - optional <= result.checks.keys() <= CHECKS.keys():
         raise ValueError("its checks are not those of an audit")
     if not (
         {"before", "after"} <= result.accuracy.keys()

@@ -15,7 +15,7 @@ STYLES: dict[str, str] = {
     Verdict.INCONCLUSIVE: "yellow",
     Verdict.SKIPPED: "dim",
 }
-COUNTS = ("reconstructed", "regression")
+COUNTS = ("reconstructed", "brought_back", "regression")
 
 
 def render_audit(result: AuditResult) -> Group:

@@ -38,7 +38,7 @@ class Entrant:
 
     def result(self) -> MethodResult:
         names = self.figures[0] if self.figures else {}
-        means = {n: intervals.mean([own[n] for own in self.figures if n in own]) for n in names}
+        means = {n: _mean(n, [own[n] for own in self.figures if n in own]) for n in names}
         audits = [] if self.failure else self.audits
         return MethodResult(
             name=self.method.label,
@@ -90,6 +90,14 @@ def audit_each(
                     if not is_same and not entrant.failure:
                         entrant.audits.append(judge_pair(own, after, limits, {}))
             advance(1)
+
+
+def _mean(name: str, values: Sequence[float]) -> intervals.Estimate:
+    """Student's interval knows no bounds. A family's measure of accuracy may be below 0."""
+    value, low, high = intervals.mean(values)
+    is_share = name.endswith("accuracy") or name in ("agreement", "distance")
+    low, high = np.clip([low, high], 0 if min(values) >= 0 else -np.inf, 1 if is_share else np.inf)
+    return intervals.Estimate(value, float(low), float(high))
 
 
 def _pooled(checks: Sequence[Check]) -> Check:

@@ -2,7 +2,7 @@
 
 import time
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -22,14 +22,17 @@ class Outcome:
 
 
 def carry_out(method: Unlearner, deletion: Deletion) -> Outcome:
-    started = time.perf_counter()
-    (after,) = deletion.learner.run([method.program(deletion)])
-    # The check waits for the device, so it comes before the clock is read.
-    if non_finite(after):
-        raise InputError(
-            f"{method.label} diverged to NaN weights. Try other settings or another method."
-        )
-    return Outcome(after, time.perf_counter() - started, deletion.tally)
+    def attempt() -> Outcome:
+        started, tally = time.perf_counter(), Tally(deletion.tally.watch)
+        (after,) = deletion.learner.run([method.program(replace(deletion, tally=tally))])
+        # The check waits for the device, so it comes before the clock is read.
+        if non_finite(after):
+            raise InputError(
+                f"{method.label} diverged to NaN weights. Try other settings or another method."
+            )
+        return Outcome(after, time.perf_counter() - started, tally)
+
+    return deletion.learner.within_memory(attempt)
 
 
 class PeakMemory(TorchDispatchMode):

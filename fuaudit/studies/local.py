@@ -34,6 +34,15 @@ FIRST_NOISE = 0.3
 
 
 @dataclass(frozen=True)
+class LocalGate:
+    """What the client's own audit is held to."""
+
+    options: AuditOptions
+    limits: Limits
+    group: str | None
+
+
+@dataclass(frozen=True)
 class Attempt:
     method: Uploaded
     defenses: list[Defense]
@@ -76,11 +85,13 @@ def own_case(case: Case, holder: int, clients: Rows, seed: int) -> Case:
 
 
 def verify_locally(
-    case: Case, deletion: Deletion, method: Uploaded, defenses: Sequence[Defense], limits: Limits
+    case: Case, deletion: Deletion, method: Uploaded, defenses: Sequence[Defense], gate: LocalGate
 ) -> list[Attempt]:
     """Only the last attempt can have passed."""
     attempts: list[Attempt] = []
     defenses = list(defenses)
+    chosen = gate.options.model_dump(include={"threat", "cache", "workers"})
+    options = AuditOptions(shadows=SHADOWS, attacks=[], **chosen)
     while len(attempts) < ATTEMPTS:
         seed = derive(deletion.seed, "attempt", len(attempts))
         with (
@@ -95,7 +106,7 @@ def verify_locally(
                 unlearners=[defended(method, defenses)],
                 defenses=defenses,
             )
-            result = audit(tried, AuditOptions(shadows=SHADOWS, attacks=[], seed=seed), limits, {})
+            result = audit(tried, options.under({"seed": seed}), gate.limits, {})
         attempts.append(Attempt(method, defenses, outcome, result))
         if not (change := _adjusted(method, defenses, result)):
             break

@@ -1,5 +1,6 @@
 """The results of `compare`, `verifi` and `defend`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -71,6 +72,12 @@ class Trial(Result):
     """Why it could not be tried."""
 
 
+def unsettled(trials: Sequence[Trial], confirmed: Trial | None) -> list[Trial]:
+    """Those that no audit has failed. A confirmation takes the place of its trial."""
+    latest = {tuple(trial.defenses): trial for trial in [*trials, *filter(None, [confirmed])]}
+    return [trial for trial in latest.values() if trial.verdict not in (None, Verdict.FAIL)]
+
+
 class DefendResult(Result):
     schema_version: int = Field(default=1, alias="schema")
     kind: Literal["defend"] = "defend"
@@ -89,8 +96,15 @@ class DefendResult(Result):
     version: str = __version__
 
     @property
+    def verdict(self) -> Verdict:
+        """A fail only if every setting that could be judged was shown to be beyond a limit."""
+        if self.recommended:
+            return Verdict.PASS
+        return Verdict.INCONCLUSIVE if unsettled(self.trials, self.least_leaky) else Verdict.FAIL
+
+    @property
     def exit_code(self) -> int:
-        return 0 if self.recommended else 1
+        return self.verdict.exit_code
 
 
 class OneByOneAttack(Result):

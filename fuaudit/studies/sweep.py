@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from fuaudit import progress
 from fuaudit.audit.audit import judge_pair
-from fuaudit.audit.checks import CHECKS, judge
-from fuaudit.audit.intervals import paired_drop
+from fuaudit.audit.checks import CHECKS
+from fuaudit.audit.gate import accuracy_check
 from fuaudit.audit.preparation import Prepared, prepare
 from fuaudit.audit.result import AuditResult, Check, Verdict
 from fuaudit.defenses import parse_defenses
@@ -138,14 +138,10 @@ class Sweep:
         case, sample = own.observer.case, own.observer.sample
         rows = sample.rows[sample.test]
         old, new = (
-            case.engine.logits(s, rows).argmax(1) == case.labels[rows]
-            for s in (self.arena.case.before, after)
+            case.engine.answers(s, rows).usefulness for s in (self.arena.case.before, after)
         )
-        checks = result.checks | {
-            "accuracy_drop": judge(
-                "accuracy_drop", paired_drop(old, new), self.limits.accuracy_drop, len(rows), ""
-            )
-        }
+        drop = accuracy_check(old, new, sample.groups[sample.test], self.limits.accuracy_drop)
+        checks = result.checks | {"accuracy_drop": drop}
         if half and _worst(checks) == Verdict.PASS:
             every = judge_pair(prepared, after, self.limits, {}).checks
             checks |= {
@@ -155,7 +151,7 @@ class Sweep:
             defenses=[*map(str, setting)],
             verdict=_worst(checks),
             checks=checks,
-            test_accuracy=new.mean(),
+            test_accuracy=new.mean(dtype=float),
         )
 
 

@@ -83,6 +83,7 @@ class Yardstick:
         )
         short = [n for n, own in enumerate(accuracies, 1) if own < self.accuracy - CONVERGED]
         rounds = max(short, default=0) + 1 if accuracies else tally.rounds
+        unseen = 1 if method.counts_rounds else np.nan
         return after, {
             "forget_accuracy": learner.usefulness(after, case.forget),
             "retain_accuracy": learner.usefulness(after, case.retained),
@@ -91,8 +92,8 @@ class Yardstick:
             "distance": float(np.abs(chances - self.chances).sum(1).mean() / 2),
             "seconds": seconds,
             "speed_up": self.seconds / seconds,
-            "passes": sum(passes) / len(case.retained),
-            "bytes_sent": tally.bytes_sent,
-            "rounds": tally.rounds,
-            "rounds_to_converge": rounds if test >= self.accuracy - CONVERGED else np.nan,
+            "passes": (sum(passes) or 0 * unseen) / len(case.retained),
+            "bytes_sent": tally.bytes_sent * unseen,
+            "rounds": tally.rounds * unseen,
+            "rounds_to_converge": rounds * unseen if test >= self.accuracy - CONVERGED else np.nan,
         }

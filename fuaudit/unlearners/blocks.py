@@ -19,6 +19,7 @@ from fuaudit.unlearners.deletion import Deletion
 # Rounding differs between stacks and grows over a round, but never to this share of an update.
 REPLAY_TOLERANCE = 0.5
 WATCHED = 256
+COMPUTED_WEIGHTS = "edits weights, which this model computes through masks or a parametrisation"
 
 
 def ascending(logits: Tensor, labels: Tensor, rows: Tensor) -> Tensor:

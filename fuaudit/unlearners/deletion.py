@@ -69,7 +69,7 @@ class Deletion:
     """Rows that earlier requests removed from the before model."""
     tally: Tally = field(default_factory=Tally)
     secret: int = 0
-    """For the noise of a defense in training. Two trainings with the same noise would cancel it."""
+    """For noise that protects. Two trainings with the same noise would cancel it."""
     guard: Callable[[State], State] = lambda upload: upload
     """Defends an upload."""
     _needs: frozenset[Need] = frozenset()

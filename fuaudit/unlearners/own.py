@@ -9,14 +9,18 @@ import torch
 from pydantic import ConfigDict, PrivateAttr
 from torch import nn
 
+from fuaudit import progress
+from fuaudit.engine.precision import as_by_default
 from fuaudit.engine.task import Program, at_once
 from fuaudit.errors import InputError
-from fuaudit.models.state import State
+from fuaudit.models.state import State, on_device
 from fuaudit.unlearners.base import Unlearner
 from fuaudit.unlearners.deletion import Deletion, Need
-from fuaudit.usercode import literal, running
+from fuaudit.usercode import literal, running, wanted
 
-CALLED = "It is called as f(model, forget, retain), each set as (x, y), with any --set values."
+CALLED = (
+    "It is called as f(model, forget, retain), each set as (x, y), with its settings as keywords."
+)
 
 
 class Own(Unlearner):
@@ -25,6 +29,7 @@ class Own(Unlearner):
     name = "own"
     summary = "Your function"
     actor = "you"
+    counts_rounds = False
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.RETAINED})
 
     _function: Callable[..., Any] = PrivateAttr()
@@ -45,12 +50,20 @@ class Own(Unlearner):
 
     def unlearn(self, deletion: Deletion) -> Program[State]:
         engine = deletion.engine
-        module = engine.architecture.seeded(0).to(engine.device)
+        keywords = wanted(self._function, device=engine.device) | (self.model_extra or {})
+        device = keywords.get("device", "cpu")
+        module = engine.architecture.seeded(0).to(device)
+        module.register_forward_pre_hook(_count_passes)
         module.load_state_dict(deletion.before)
         parts = np.concatenate([*deletion.forgotten.values()]), deletion.retained.rows
-        sets = [(engine.records.x[rows], engine.records.y[rows]) for rows in parts]
-        with running(self.label, CALLED), engine.seeded(deletion.seed), torch.enable_grad():
-            returned = self._function(module, *sets, **self.model_extra or {})
+        sets = [(engine.records.x[r].to(device), engine.records.y[r].to(device)) for r in parts]
+        with (
+            running(self.label, CALLED),
+            engine.seeded(deletion.seed),
+            torch.enable_grad(),
+            as_by_default(),
+        ):
+            returned = self._function(module, *sets, **keywords)
             if isinstance(returned, nn.Module | Mapping):
                 state = returned.state_dict() if isinstance(returned, nn.Module) else returned
                 module.load_state_dict(state)
@@ -58,4 +71,10 @@ class Own(Unlearner):
                 raise InputError(
                     f"{self.label}: gives a {type(returned).__name__}. Return the model."
                 )
-        return at_once({name: tensor.detach() for name, tensor in module.state_dict().items()})
+        return at_once(on_device(dict(module.state_dict()), engine.device))
+
+
+def _count_passes(_: nn.Module, inputs: tuple[Any, ...]) -> None:
+    """As for the bundled methods, only passes that train count."""
+    if torch.is_grad_enabled() and inputs and isinstance(inputs[0], torch.Tensor):
+        progress.advance(len(inputs[0]))

@@ -20,6 +20,7 @@ from fuaudit.engine.task import Program
 from fuaudit.federated.fedavg import Federation, fedavg
 from fuaudit.models.state import State
 from fuaudit.unlearners.base import Unlearner
+from fuaudit.unlearners.blocks import COMPUTED_WEIGHTS
 from fuaudit.unlearners.deletion import Deletion, Need
 
 
@@ -98,6 +99,8 @@ class Prune(Unlearner):
         return pruned
 
     def obstacle(self, engine: Engine, federation: Federation) -> str | None:
+        if engine.plain is not engine:
+            return COMPUTED_WEIGHTS
         return None if _blocks(engine.module) else "needs convolutions or a hidden dense layer"
 
     def epochs(self, federation: Federation) -> float:

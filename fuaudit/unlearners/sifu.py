@@ -13,7 +13,7 @@ from fuaudit.engine.task import Program
 from fuaudit.federated.fedavg import Federation, one_round
 from fuaudit.federated.history import rounds_of
 from fuaudit.models.state import State, added, normal_like, only
-from fuaudit.seeds import derive
+from fuaudit.seeds import derive, secret_generator
 from fuaudit.unlearners.base import Unlearner
 from fuaudit.unlearners.deletion import Deletion, Need
 
@@ -34,9 +34,8 @@ class Sifu(Unlearner):
     def unlearn(self, deletion: Deletion) -> Program[State]:
         engine, history, retained = deletion.engine, deletion.history, deletion.retained
         model = history[self.last_maskable_round(deletion)].model
-        noise = normal_like(
-            only(model, engine.architecture.trained_names), derive(deletion.seed, "sifu")
-        )
+        rng = secret_generator(deletion.secret, deletion.seed, "sifu")
+        noise = normal_like(only(model, engine.architecture.trained_names), rng)
         model = added(model, noise, self.sigma)
         enough = (
             engine.usefulness(history[len(history) - 1].model, retained.rows) - self.accuracy_gap

@@ -8,13 +8,16 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from fuaudit.arrays import Rows
+from fuaudit.engine.engine import Engine
 from fuaudit.engine.gradients import as_matrix, factors, plain_layers
 from fuaudit.engine.task import Program, Recipe, Task
+from fuaudit.federated.fedavg import Federation
 from fuaudit.models.state import State
 from fuaudit.schema import Rate
 from fuaudit.seeds import derive, generator
 from fuaudit.unlearners.base import Averaged, Uploaded
 from fuaudit.unlearners.blocks import (
+    COMPUTED_WEIGHTS,
     ascend,
     ascending,
 )
@@ -40,6 +43,9 @@ class Subspace(Averaged):
         seed = derive(deletion.seed, "subspace", holder)
         start = Task(deletion.before, deletion.forgotten[holder], recipe, seed, ascending)
         return ascend(deletion.engine, start, self.most_epochs, self.loss_rise)
+
+    def obstacle(self, engine: Engine, federation: Federation) -> str | None:
+        return None if engine.plain is engine else COMPUTED_WEIGHTS
 
     def until_upload(self) -> Uploaded:
         return super().until_upload().model_copy(update={"project": False})

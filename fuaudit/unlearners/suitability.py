@@ -29,6 +29,10 @@ class Situation:
     """What it amounts to together with the earlier requests that it follows."""
     earlier: Sequence[str] = ()
     """Their methods."""
+    is_erased: bool = False
+    """Whether some of the request's records are no longer in the data."""
+    can_replay: bool = True
+    """Whether their holders' training can be run again just as it was."""
 
     def obstacle(self, method: Unlearner) -> str | None:
         """Worded to follow the method's name."""
@@ -45,7 +49,9 @@ class Situation:
         if not method.scopes & (self.scopes if edits else self.scopes_so_far or self.scopes):
             return f"can only remove a whole {' or '.join(sorted(method.scopes))}"
         if method.scheme not in (None, scheme):
-            return f"needs a model that fuaudit trained with --scheme {method.scheme}"
+            return f"needs a model made by `train --scheme {method.scheme}`"
+        if self.is_erased and Need.FORGOTTEN in method.needs:
+            return "needs the records to forget, and some were erased from the data"
         if self.is_purged and (
             method.history_level != "none" or {Need.CLUSTERS, Need.OWN_STATE} & method.needs
         ):
@@ -54,9 +60,11 @@ class Situation:
             if scheme != Scheme.name:
                 return f"needs the history of plain FedAvg, not of {scheme}"
             if LEVELS.index(method.history_level) > LEVELS.index(self.history):
-                return f"needs a run that was trained with --history {method.history_level}"
+                return f"needs a run made by `train --history {method.history_level}`"
             if self.federation.update_noise and Need.LOCAL in method.needs:
                 return "replays training, which cannot give the noisy updates that were sent"
+            if not self.can_replay and Need.LOCAL in method.needs:
+                return "replays training, whose records or noise can no longer be had"
             kinds = [UNLEARNERS[name] for name in self.earlier if name in UNLEARNERS]
             if edits and any(Need.BEFORE not in kind.needs for kind in kinds):
                 return "edits by the history, which does not describe a model that was rebuilt"

@@ -6,7 +6,15 @@ from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 from fuaudit.audit.checks import judge
-from fuaudit.audit.intervals import Estimate, auc, auc_gain, for_groups, paired_drop, tpr
+from fuaudit.audit.intervals import (
+    Estimate,
+    auc,
+    auc_gain,
+    fewest_negatives,
+    for_groups,
+    paired_drop,
+    tpr,
+)
 from fuaudit.audit.matching import draw_alike, mismatch
 from fuaudit.models.scores import margins
 
@@ -93,3 +101,9 @@ def test_unseen_records_are_drawn_in_the_forget_sets_mix(seed):
     drawn = draw_alike(np.arange(200, 4200), np.arange(200), strata, 2000, rng)
     assert mismatch(drawn, np.arange(200), strata) <= 0.02
     assert 400 <= len(set(drawn)) == len(drawn) <= 2010
+
+
+def test_a_true_positive_rate_has_a_lower_bound_from_the_stated_number_of_negatives():
+    fewest, rng = fewest_negatives(0.01), np.random.default_rng(0)
+    lows = [tpr(np.ones(200), np.zeros(count), 0.01, rng).low for count in (fewest - 1, fewest)]
+    assert (fewest, lows[0], lows[1] > 0.9) == (368, 0, True)

@@ -79,7 +79,7 @@ def test_swapped_files_never_pass(in_run):
 
 
 @pytest.mark.parametrize("share", [0.0005, 0.005])
-def test_a_handful_of_records_never_passes_however_loose_the_limits(in_run, share):
+def test_a_handful_of_records_never_passes_however_loose_the_limits(in_new_run, share):
     fuaudit.unlearn("retrain", forget=f"random:{share}", force=True)
     loose = {"influence": 99, "residual_auc": 1, "deletion_auc": 1, "deletion_tpr": 1}
     result = audit(limits=loose, shadows=4, attacks=["distance-mlp"])
@@ -104,7 +104,7 @@ def test_a_skewed_client_does_not_look_like_a_leak(in_empty, digits):
     assert checks["influence"].low < 0 < checks["influence"].high
 
 
-def test_a_deleted_class_is_not_hidden_by_silencing_its_output(in_run):
+def test_a_deleted_class_is_not_hidden_by_silencing_its_output(in_new_run):
     fuaudit.unlearn("retrain", forget="class:7", force=True)
     retrained = audit(shadows=18)
     assert retrained.checks["influence"].verdict == "pass"
@@ -117,7 +117,8 @@ def test_a_deleted_class_is_not_hidden_by_silencing_its_output(in_run):
 def test_when_only_the_pair_leaks_it_says_so_and_after_only_passes(in_run):
     result = audit(limits={"deletion_auc": 0.52})
     assert result.verdict == "fail"
-    assert "unlearning worked" in result.summary
+    assert result.summary.startswith("The audit found no trace")
+    assert "holds both models can tell" in result.summary
     assert "old checkpoint" in result.next_steps[0]
     result = audit(limits={"deletion_auc": 0.52}, threat="after-only")
     assert (result.verdict, result.checks["deletion_auc"].verdict) == ("pass", "skipped")
@@ -145,7 +146,7 @@ def test_without_shadows_a_model_can_fail_but_never_pass(in_run):
     assert (result.verdict, result.shadow_models.trained) == ("inconclusive", 0)
 
 
-def test_ascent_is_caught_by_the_weights_without_being_told(in_run):
+def test_ascent_is_caught_by_the_weights_without_being_told(in_new_run):
     made = fuaudit.unlearn("ascent", forget="random:0.05", force=True)
     save_file({name: t * 1.0001 for name, t in load_file(made.after).items()}, "other.safetensors")
     white, black = (
@@ -212,7 +213,7 @@ def test_shuffled_and_rescaled_hidden_units_hide_nothing_from_the_weight_attacks
     assert results[1].pair_gain.low > 0.02
 
 
-def test_one_class_that_is_still_held_fails_a_deletion_of_several(in_run):
+def test_one_class_that_is_still_held_fails_a_deletion_of_several(in_new_run):
     made = fuaudit.unlearn("retrain", forget=["class:0", "class:7"], force=True)
     result = audit(made.after, forget=["class:0", "class:3", "class:7"], shadows=16)
     assert result.checks["influence"].verdict == "fail"
@@ -242,3 +243,11 @@ def test_wiping_the_particulars_from_the_first_layer_does_not_pass(in_run, digit
     axes = torch.linalg.svd(x, full_matrices=False)[2][:60]
     after = altered(lambda state: state["fc1.weight"].copy_(state["fc1.weight"] @ axes.T @ axes))
     assert audit(after).checks["influence"].verdict != "pass"
+
+
+def test_the_kept_records_accuracy_is_the_plain_one(in_empty):
+    options = {"data": "adult", "rounds": 2, "train_size": 3000}
+    made = fuaudit.unlearn("retrain", forget="class:>50K,random:0.2", **options)
+    result = fuaudit.attack(made.before, made.after, shadows=0)
+    assert result.accuracy["after"].retain == pytest.approx(made.accuracy["after"].retain)
+    assert "--retain" not in result.to_json()

@@ -101,10 +101,10 @@ def defend():
 def verify():
     print("run, client, local verdicts, full verdict, influence, deletion AUC, accuracy lost")
     for seed in range(200, 205):
-        with tempfile.TemporaryDirectory() as folder:
-            for client in range(4):
+        for client in range(4):
+            with tempfile.TemporaryDirectory() as folder:
                 made = fuaudit.unlearn(
-                    verify=True, forget=f"client:{client}", dir=folder, seed=seed, force=True
+                    verify=True, forget=f"client:{client}", dir=folder, seed=seed
                 )
                 row = [seed, client, [own.verdict.value for own in made.attempts]]
                 if made.after:

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from contextlib import chdir
@@ -133,7 +134,7 @@ def test_a_missing_or_damaged_file_gives_one_line(in_run, refused, name, command
         ("unlearn --method retrain --force --out before.safetensors", "part of the run"),
         ("unlearn --method retrain --force --rounds 3", "another --rounds"),
         ("unlearn --method retrain --force --data adult", "--data"),
-        ("unlearn --method federaser --force --forget class:7", "use retrain, rollback"),
+        ("unlearn --method federaser --experiment --forget class:7", "use retrain, rollback"),
         ("unlearn --method nope", "Choose from"),
         (f"{ATTACK} --json after.safetensors", "Choose another name"),
         (f"{ATTACK} --limit influenze=1", "not a setting"),
@@ -165,11 +166,10 @@ def test_only_a_new_run_may_choose_the_request(in_empty, cli, refused):
 
 
 def test_each_after_model_is_audited_on_its_own_request(in_run, cli, refused):
-    cli("unlearn --method finetune --forget random:0.05 --out b.safetensors")
-    assert fuaudit.unlearn("retrain", out="c.safetensors").forgotten == 100
+    cli("unlearn --method finetune --forget random:0.05 --experiment")
+    assert fuaudit.unlearn("retrain", experiment=True, out="c.safetensors").forgotten == 100
     assert json.loads(cli(ATTACK, "--json", "-")[1])["records"]["forget"] == 400
-    for request in in_run.glob("private/requests/*"):
-        request.rename(request.with_stem(request.stem[::-1]))
+    shutil.rmtree("private/requests")
     assert "--forget" in refused(ATTACK)
 
 
@@ -183,7 +183,7 @@ def test_a_found_file_cannot_loosen_the_gate_but_a_named_one_can(in_run, cli, re
     assert cli(line, "--config", "fuaudit.toml")[0] in (0, 1, 3)
 
 
-def test_a_request_in_the_settings_is_obeyed_and_its_file_is_never_overwritten(in_run, refused):
+def test_a_request_in_the_settings_is_obeyed_and_its_file_is_never_overwritten(in_new_run, refused):
     Path("rows.txt").write_text("\n".join(map(str, range(300))))
     Path("fuaudit.toml").write_text('[data]\nforget = "client:2,rows:rows.txt"')
     with chdir(".."):
@@ -193,7 +193,7 @@ def test_a_request_in_the_settings_is_obeyed_and_its_file_is_never_overwritten(i
 
 
 def test_a_newer_run_format_is_refused(in_run, refused):
-    Path("private/run.json").write_text('{"format": 2}')
+    Path("private/run.json").write_text('{"format": 3}')
     assert "Upgrade" in refused(ATTACK)
 
 

@@ -62,7 +62,7 @@ def test_a_second_request_follows_on_and_no_later_round_sees_the_first(in_run, m
     [
         ("--method finetune --continue", "still in the model"),
         ("--method distill --continue --forget client:1", "rebuilt"),
-        ("--method prune --forget client:1", "whole class. Here you can use retrain"),
+        ("--method prune --forget client:0", "whole class. Here you can use retrain"),
         ("--method knot", "--scheme knot"),
         ("--method ofu", "ontology=FILE.ttl"),
         ("--method retrain --upload u.safetensors", "These do: ascent, pga"),
@@ -80,9 +80,9 @@ def test_history_levels_bound_the_disk_and_the_methods(in_empty, digits):
         fuaudit.train(data=digits, dir=level, history=level, **SMALL)
         sizes[level] = sum(path.stat().st_size for path in Path(level).glob("history/round*"))
     assert 0 == sizes["none"] < sizes["globals"] < sizes["updates"] / 3
-    for method in ("amnesiac", "sifu"):
+    for method, settings in {"amnesiac": {}, "sifu": {"sigma": 1e-30, "epsilon": 5e29}}.items():
         made = [
-            fuaudit.unlearn(method, forget="client:1", dir=d, force=True)
+            fuaudit.unlearn(method, forget="client:1", settings=settings, dir=d, force=True)
             for d in ("globals", "updates")
         ]
         assert made[0].sha256 == made[1].sha256
@@ -161,7 +161,10 @@ def test_a_run_of_the_first_release_still_opens(in_run):
     Path("private/run.json").write_text(json.dumps(manifest))
     (entry,) = Path("private/requests").iterdir()
     kept = ("number", "method", "settings", "terms", "rows", "kind")
-    entry.write_text(json.dumps({key: json.loads(entry.read_text())[key] for key in kept}))
+    stored = json.loads(entry.read_text())
+    entry.rename(entry.with_stem(stored["sha256"])).write_text(
+        json.dumps({k: stored[k] for k in kept})
+    )
     made = fuaudit.unlearn("federaser", forget="client:1", continue_=True, out="two.safetensors")
     assert np.isfinite(made.accuracy["after"].test)
 
@@ -179,7 +182,7 @@ def test_making_a_model_again_does_not_change_what_its_audit_covers(in_run):
 
 def test_amnesiac_in_two_requests_undoes_no_step_twice(in_empty, digits):
     options = {"settings": {"heal-rounds": 0}, "data": digits, **SMALL}
-    whole = fuaudit.unlearn("amnesiac", forget="client:1", out="whole.safetensors", **options)
+    whole = fuaudit.unlearn("amnesiac", forget="client:1", experiment=True, **options)
     fuaudit.unlearn("amnesiac", forget="client:1,random:0.02", **options)
     second = fuaudit.unlearn("amnesiac", forget="client:1", continue_=True, **options)
     assert_same(load_file(second.after), load_file(whole.after))

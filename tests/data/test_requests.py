@@ -21,7 +21,7 @@ def rows(*terms, split=SPLIT):
 @given(st.sampled_from(["iid", "dirichlet:2"]), st.integers(1, 12), st.integers(0, 99))
 def test_a_split_gives_every_client_training_and_unseen_records(partition, clients, seed):
     split = split_data(ADULT, partition, clients, 6000, seed)
-    assert [len(split.rows(role)) for role in Role] == [6000, 8100, 8100, 1800]
+    assert [len(split.rows(role)) for role in Role] == [6000, 8100, 8100, 1800, 0]
     assert sorted(np.concatenate(list(split.clients().values()))) == list(split.rows(Role.TRAIN))
     assert set(split.client[split.rows(Role.HOLDOUT)]) == set(split.clients()) == {*range(clients)}
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -14,8 +15,9 @@ from fuaudit.api.run_pair import arena_in
 from fuaudit.api.runs import request_in
 from fuaudit.defenses import parse_defenses
 from fuaudit.federated.run import open_run
-from fuaudit.settings import Limits, Settings
-from fuaudit.studies.local import own_case, verify_locally
+from fuaudit.report.charts import leakage_against_accuracy
+from fuaudit.settings import AuditOptions, Limits, Settings
+from fuaudit.studies.local import LocalGate, own_case, verify_locally
 from fuaudit.unlearners.redistill import Redistill
 
 BEFORE, AFTER = "before.safetensors", "after.safetensors"
@@ -67,7 +69,7 @@ def test_blurring_a_model_that_holds_the_records_still_fails(in_run, defense):
     assert f"Shadow pairs imitate finetune with {defense}." in result.assumptions
 
 
-def test_noise_on_an_upload_is_secret_and_blunts_the_weight_attack(in_run):
+def test_noise_on_an_upload_is_secret_and_blunts_the_weight_attack(in_new_run):
     def leak(**more):
         made = fuaudit.unlearn("ascent", forget="random:0.05", force=True, **more)
         return fuaudit.attack(BEFORE, made.after, **QUICK).checks["deletion_auc"].value, made.sha256
@@ -80,7 +82,7 @@ def test_noise_on_an_upload_is_secret_and_blunts_the_weight_attack(in_run):
 def test_each_release_defense_does_what_it_says():
     sent, rng = (
         {"w": torch.randn(50, 40, generator=torch.Generator().manual_seed(0))},
-        torch.Generator(),
+        np.random.default_rng(0),
     )
 
     def under(spec, origin=None):
@@ -167,7 +169,7 @@ def test_a_client_needs_no_record_but_its_own(in_run, monkeypatch):
     arena = arena_in(run, request_in(run, "client:0", 0))
     run.engine.records.x[run.split.client != 0] = torch.nan
     case = own_case(arena.case, 0, run.split.client, 0)
-    loose = Limits(influence=9, accuracy_drop=1)
+    loose = LocalGate(AuditOptions(), Limits(influence=9, accuracy_drop=1), None)
     (attempt,) = verify_locally(case, arena.deletion(0), Redistill(blends=2000), [], loose)
     assert attempt.audit.verdict == "pass"
 
@@ -181,7 +183,7 @@ def test_a_client_needs_no_record_but_its_own(in_run, monkeypatch):
         (f"attack {BEFORE} {AFTER} --defense top-k:1 --defense label-only", "one defense"),
         (f"attack {BEFORE} {AFTER} --defense dp:1", "--epsilon"),
         ("unlearn --verify --method retrain --force", "Use ascent"),
-        ("unlearn --verify --forget class:3 --force", "one client"),
+        ("unlearn --verify --forget class:3 --experiment", "one client"),
         ("unlearn --force", "--method"),
         (f"defend {BEFORE} {AFTER} --out {AFTER} --force", "one of the inputs"),
     ],
@@ -190,7 +192,7 @@ def test_a_misplaced_defense_is_refused(in_run, refused, line, cause):
     assert cause in refused(line)
 
 
-def test_claiming_a_defense_that_was_not_used_hides_no_leak(in_run, refused):
+def test_claiming_a_defense_that_was_not_used_hides_no_leak(in_new_run, refused):
     made = fuaudit.unlearn("ascent", forget="random:0.05", force=True)
     assert "without it" in refused(f"attack {BEFORE} {AFTER} --defense clip-noise:1000")
     copy = {name: tensor * 1.0001 for name, tensor in load_file(made.after).items()}
@@ -207,3 +209,53 @@ def test_claiming_a_defense_that_was_not_used_hides_no_leak(in_run, refused):
         for own in (None, "clip-noise:1000")
     )
     assert lying.verdict == honest.verdict == "fail"
+
+
+def test_a_clients_audit_heeds_the_threat_and_the_cache_setting(in_run, monkeypatch):
+    monkeypatch.setattr("fuaudit.studies.local.SHADOWS", 2)
+    monkeypatch.setattr("fuaudit.studies.local.ATTEMPTS", 1)
+    with Path("fuaudit.toml").open("a") as file:
+        file.write('\n[audit]\ncache = false\nthreat = "after-only"\n')
+    fuaudit.cache(clear=True)
+    made = fuaudit.unlearn("ascent", verify=True, config="fuaudit.toml", force=True)
+    assert (made.attempts[0].threat, fuaudit.cache().entries) == ("after-only", 0)
+
+
+def test_defend_counts_a_person_once_and_calls_no_doubt_a_failure(in_example):
+    def searched(**more):
+        options = {
+            "defense": "clip-noise:0.1",
+            "shadows": 4,
+            "threat": "after-only",
+            "label": "outcome",
+        }
+        recipe = {"optimizer": "adam", "lr": 0.003, "epochs": 3, "train_size": 2800}
+        loose = {"influence": 99, "residual_auc": 0.51, "accuracy_drop": 1}
+        return fuaudit.defend("old.pt", "new.pt", limits=loose, **sets, **options, **recipe, **more)
+
+    # Each person has five records that are all but the same.
+    sets = {}
+    for role, name in {"forget": "deleted", "shadow": "spare"}.items():
+        table = pd.read_csv(f"{name}.csv")
+        copies = table.loc[table.index.repeat(5)]
+        number = table.select_dtypes("number").columns[0]
+        nudged = copies[number] + 1e-3 * np.resize(range(5), len(copies))
+        sets[role] = copies.assign(person=[f"{name}{n}" for n in copies.index], **{number: nudged})
+    alone, grouped = searched(drop=["person"]), searched(group="person")
+    widths = [
+        own.trials[0].checks["accuracy_drop"].high - own.trials[0].checks["accuracy_drop"].low
+        for own in (alone, grouped)
+    ]
+    assert widths[1] > 1.7 * widths[0]
+    assert (grouped.verdict, grouped.exit_code) == ("inconclusive", 3)
+    fuaudit.write_report(grouped, "report.md")
+    assert "is not settled" in Path("report.md").read_text()
+
+    (axes,) = leakage_against_accuracy(grouped).axes
+    band = axes.collections[0].get_paths()[0].get_extents()
+    assert (band.y0, band.y1, band.x1) == pytest.approx((0.49, 0.51, 100))
+    assert all(
+        axes.bbox.contains(*own.get_window_extent().p1)
+        for own in axes.texts
+        if own.get_text().isdigit()
+    )

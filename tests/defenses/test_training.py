@@ -14,11 +14,14 @@ from torch import nn
 from toy_federation import World, plain
 
 import fuaudit
+from fuaudit.defenses.released import released
+from fuaudit.defenses.updates import ClipNoise
 from fuaudit.engine.task import Recipe, Task
 from fuaudit.federated.fedavg import ClientPrivacy
 from fuaudit.federated.run import open_run
-from fuaudit.seeds import derive, generator
+from fuaudit.seeds import new_secret, secret_generator
 from fuaudit.settings import Settings
+from fuaudit.unlearners.sifu import Sifu
 
 SMALL = {"clients": 4, "rounds": 3, "train_size": 800}
 
@@ -35,7 +38,7 @@ def by_opacus(engine, task, noise):
     optimizer = DPOptimizer(
         sgd, noise_multiplier=noise, max_grad_norm=task.recipe.clip, expected_batch_size=20
     )
-    sampler = generator(derive(task.seed, 0), "sample")
+    sampler = secret_generator(0, task.seed, "sample")
     for _ in range(task.steps):
         rows = task.rows[sampler.random(len(task.rows)) < 20 / len(task.rows)]
         optimizer.zero_grad()
@@ -137,3 +140,40 @@ def test_each_client_adds_its_own_noise_to_its_update():
 
 def test_batch_norm_is_refused_under_dp(in_empty, refused):
     assert "BatchNorm" in refused("train --model resnet18 --defense dp:3")
+
+
+def test_dp_fedavg_draws_its_participants_from_the_secret():
+    world = World(rounds=1, clients={n: np.array([n]) for n in range(200)}, participation=0.5)
+
+    def joining(secret, fresh=None):
+        federation = replace(
+            world.federation, recipe=Recipe(secret=secret), privacy=ClientPrivacy(1, 1, 100, secret)
+        )
+        return set((federation.with_new_noise(fresh) if fresh else federation).in_round(1).clients)
+
+    public, drawn = set(world.federation.in_round(1).clients), joining(7)
+    assert drawn == joining(7)
+    for other in (public, joining(7 + 2**200), joining(7, fresh=1)):
+        assert 60 < len(drawn ^ other) < 140
+
+
+def test_every_bit_of_the_secret_changes_each_kind_of_noise():
+    def kinds(secret):
+        world, engine = World(rounds=1), toy_engine(plain)
+        federations = [
+            replace(world.federation, recipe=Recipe(secret=secret, clip=1, noise_multiplier=1)),
+            replace(world.federation, recipe=Recipe(secret=secret), update_noise=0.1),
+            replace(world.federation, privacy=ClientPrivacy(1, 1, 3, secret)),
+        ]
+        trained = engine.run([own.trained(engine) for own in federations])
+        sent = released(
+            engine.architecture, world.before, world.before, [ClipNoise(sigma=1)], secret
+        )
+        (masked,) = engine.run([Sifu().program(replace(world.deletion(), secret=secret))])
+        return [*trained, sent, masked]
+
+    assert max(new_secret() for _ in range(9)).bit_length() > 250
+    usual = kinds(5)
+    assert [distance(*pair) for pair in zip(usual, kinds(5), strict=True)] == [0] * 5
+    for bit in (32, 64, 255):
+        assert all(distance(*pair) > 0.1 for pair in zip(usual, kinds(5 + 2**bit), strict=True))

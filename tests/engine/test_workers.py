@@ -181,3 +181,13 @@ def test_ray_starts_here_for_compare_and_stops_again(in_run):
     ]
     until(lambda: not alive(set(psutil.Process().children(recursive=True)) - before), 20)
     assert os.environ["HOME"] == home
+
+
+def test_ray_keeps_to_loopback_though_it_was_imported_earlier(monkeypatch):
+    from ray._private import ray_constants, services
+
+    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
+    monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda _: "the network")
+    with keeping_to_this_machine():
+        assert services.get_node_ip_address() == "127.0.0.1"
+    assert services.get_node_ip_address() == "the network"

@@ -1,6 +1,7 @@
 """Every family through the same commands."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 import fuaudit
 from fuaudit.api.foreign_pair import case_of_foreign_pair
 from fuaudit.attacks.difference import CLASSIFIERS
+from fuaudit.intake.estimators import _training_size
 from fuaudit.settings import Settings
 
 PAIR = "before.safetensors", "after.safetensors"
@@ -86,7 +88,7 @@ def test_what_a_family_cannot_do_is_refused(in_forest, refused):
         f"attack {PAIR[0]} other.safetensors": "roots is missing|weight is unknown",
         f"attack {' '.join(PAIR)} --forget random:0.1": "whole client",
         f"reconstruct {' '.join(PAIR)}": "neural network|architecture",
-        "unlearn --method retrain --forget random:0.1 --force": "whole client",
+        "unlearn --method retrain --forget random:0.1 --experiment": "whole client",
         "unlearn --method federaser --force": "you can use retrain, revfrf",
         "unlearn --method fru --dir new --data adult": "one column named user",
         "unlearn --method kmeans --dir new --defense dp:1": "has no use for",
@@ -169,3 +171,11 @@ def test_one_deletion_from_a_tree_shows_in_the_pair_and_not_in_one_model(
     )
     assert code == 0
     assert attack["pair_auc"]["low"] > 0.7 > attack["single_auc"]["high"]
+
+
+@pytest.mark.parametrize("kind", [DecisionTreeClassifier, partial(RandomForestClassifier, 20)])
+def test_class_weights_do_not_change_a_trees_training_size(kind):
+    x = np.random.default_rng(0).normal(size=(300, 3))
+    assert (
+        _training_size(kind(class_weight={0: 1, 1: 9}, random_state=0).fit(x, x[:, 0] > 0)) == 300
+    )

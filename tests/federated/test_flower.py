@@ -89,10 +89,10 @@ def test_a_later_request_keeps_the_earlier_one(in_recording):
     both = ["client:site-0", "client:site-3"]
     at_once = fuaudit.unlearn("fedaccum", forget=both, dir="run", out="both.safetensors")
     assert (second.sha256, second.forgotten) == (at_once.sha256, 300)
-    with pytest.raises(fuaudit.InputError, match="bring back client:site-3"):
+    with pytest.raises(fuaudit.InputError, match=r"bring back.*client:site-3"):
         fuaudit.unlearn("fedaccum", forget=both[0], dir="run", force=True)
     with pytest.raises(fuaudit.InputError, match="still in the model"):
-        fuaudit.unlearn("fedaccum", forget=both[0], dir="run", continue_=True, force=True)
+        fuaudit.unlearn("fedaccum", forget=both[1], dir="run", continue_=True, force=True)
 
 
 @pytest.mark.parametrize(
@@ -219,3 +219,20 @@ def test_the_missing_extra_is_named(in_empty, monkeypatch):
     monkeypatch.setitem(sys.modules, "flwr.common", None)
     with pytest.raises(fuaudit.InputError, match=r"fuaudit\[flower\]"):
         fuaudit.record_flower(newer.FedAvg(), "run")
+
+
+@pytest.mark.parametrize("kind", [newer.FedAvg, newer.FedMedian])
+def test_a_large_variance_hides_no_median(in_empty, kind):
+    def with_variance(seed):
+        return network(seed).state_dict() | {"1.running_var": torch.full((4,), 1e7 + 1e5 * seed)}
+
+    play(kind(fraction_train=0), [[1, 2, 3]], state_of=with_variance)
+    assert (Recording.read(Path("run")).obstacle is None) == (kind is newer.FedAvg)
+
+
+def test_the_mean_of_many_clients_is_known_in_a_tensor_that_never_moves(in_empty):
+    def partly_frozen(seed):
+        return network(seed).state_dict() | {"0.bias": torch.full((4,), 0.7)}
+
+    play(newer.FedAvg(fraction_train=0), [range(1, 400)], state_of=partly_frozen)
+    assert Recording.read(Path("run")).obstacle is None

@@ -6,6 +6,7 @@ import pytest
 import timm
 import torch
 import torchvision
+from helpers import reproduces
 from torch import nn
 
 from fuaudit import InputError
@@ -14,24 +15,8 @@ from fuaudit.engine.engine import Engine
 from fuaudit.engine.task import Recipe, Task
 from fuaudit.models.builtin import builtin
 from fuaudit.models.checkpoints import read_checkpoint
-from fuaudit.models.loading import weights_for
 from fuaudit.models.outputs import readings
 from fuaudit.models.specs import for_checkpoint
-
-
-def reproduces(model, x, spec=None, unnamed=False):
-    """Whether one of the architectures for the model's weights computes what it does."""
-    model.train()(x)
-    state = model.eval().state_dict()
-    checkpoint = read_checkpoint(
-        {f"arr_{i}": t for i, t in enumerate(state.values())} if unnamed else state
-    )
-    for architecture in for_checkpoint(spec, checkpoint):
-        rebuilt = architecture.seeded(0).eval()
-        rebuilt.load_state_dict(weights_for(architecture, checkpoint))
-        if torch.allclose(rebuilt(x)[:, -model(x).shape[1] :], model(x), rtol=1e-4, atol=1e-6):
-            return True
-    return False
 
 
 def named(**layers):

@@ -14,7 +14,7 @@ from fuaudit.models.builtin import mlp
 BEFORE, AFTER = "before.safetensors", "after.safetensors"
 
 
-def test_ascent_gives_its_records_away_and_fails_the_gate(in_run):
+def test_ascent_gives_its_records_away_and_fails_the_gate(in_new_run):
     fuaudit.unlearn("ascent", forget="random:0.004", force=True)
     result = fuaudit.reconstruct(BEFORE, AFTER, prototypes=True)
     assert (result.threat, result.records, result.precision) == ("checkpoints", 8, 1)
@@ -53,7 +53,7 @@ def test_momentum_decay_and_shuffled_units_hide_nothing(trained_run, digits, dec
     ).all()
 
 
-def test_records_are_written_only_on_request(in_run, cli):
+def test_records_are_written_only_on_request(in_new_run, cli):
     fuaudit.unlearn("ascent", forget="random:0.002", force=True)
     files = set(Path().iterdir())
     assert cli(f"reconstruct {BEFORE} {AFTER}")[0] == 0
@@ -63,7 +63,7 @@ def test_records_are_written_only_on_request(in_run, cli):
 @pytest.mark.parametrize(
     ("kind", "rate", "records"), [(torch.optim.Adam, 1e-4, 1), (torch.optim.SGD, 0.01, 70)]
 )
-def test_records_that_show_in_single_rows_fail_the_check(in_run, digits, kind, rate, records):
+def test_records_that_show_in_single_rows_fail_the_check(in_new_run, digits, kind, rate, records):
     made = fuaudit.unlearn("finetune", forget=f"random:{records / 2000}", force=True)
     options = {"shadows": 0, "attacks": []}
     rows = fuaudit.attack(BEFORE, made.after, **options).scores["forget"].rows

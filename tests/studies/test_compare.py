@@ -6,7 +6,9 @@ import pytest
 import torch
 
 import fuaudit
+from fuaudit.studies.comparison import Entrant
 from fuaudit.studies.costs import PeakMemory
+from fuaudit.unlearners.retrain import Retrain
 
 
 def test_a_shared_audit_equals_the_methods_own(in_run):
@@ -79,3 +81,15 @@ def test_peak_memory_counts_what_is_held_at_once():
         for _ in range(5):
             torch.ones(500).view(5, 100).mul_(2)
     assert memory.peak == kept.nbytes + 2000
+
+
+def test_no_interval_crosses_a_bound_and_your_own_method_has_a_cost(in_run):
+    def two_passes(model, forget, retain):
+        for _ in range(2):
+            model(retain[0]).sum().backward()
+
+    own, _ = fuaudit.compare([two_passes, "finetune"], seeds=2, audit=False).methods
+    assert (own.figures["passes"].value, own.figures["bytes_sent"].value) == (2, None)
+    figures = [{"test_accuracy": a, "seconds": s} for a, s in ((0.9, 0.1), (1, 0.3))]
+    found = Entrant(Retrain(), figures=figures).result().figures
+    assert (found["test_accuracy"].high, found["seconds"].low) == (1, 0)

@@ -32,3 +32,8 @@ def test_an_exact_scheme_is_marked_in_its_own_way(in_empty, digits):
         "fedwiper", marker="erroneous", data=digits, scheme="fedwiper:2", clients=4, rounds=5
     )
     assert result.unlearned[0].strength < 0.5
+
+
+def test_it_can_be_run_twice_in_a_new_folder(in_empty, digits):
+    options = {"data": digits, "clients": 3, "rounds": 2, "train_size": 300}
+    assert fuaudit.verifi("finetune", **options) == fuaudit.verifi("finetune", **options)
