@@ -35,7 +35,9 @@ def render_training(result: TrainResult) -> str:
 def render_unlearning(result: UnlearnResult) -> Group:
     lines: list[RenderableType] = [render_training(result.trained)] if result.trained else []
     gone = (
-        f"the columns {some(result.columns)}" if result.columns else f"{result.forgotten:,} records"
+        f"the columns {some(result.columns)}"
+        if result.columns
+        else f"{result.forgotten:,} record{'s' * (result.forgotten != 1)}"
     )
     lines.append(
         printable(
