@@ -111,15 +111,20 @@ def _dates(source: str, column: pd.Series, value: str) -> tuple[pd.Series, pd.Ti
         pd.to_datetime(others, format="mixed", dayfirst=first, errors="coerce", utc=True)
         for first in (True, False)
     )
-    # With dots the day comes first everywhere. With slashes it depends on the country.
-    is_clear = (day_first == month_first) | others.str.match(r"\d\d?\.\d\d?\.")
-    if len(unclear := others[~(is_clear & day_first.notna() & others.str.contains(r"\d{4}"))]):
+    # With dots the day comes first everywhere. With slashes, other cells must show which does.
+    parts = others.str.extract(r"^(\d\d?)[/-](\d\d?)[/-]").astype(float)
+    show_day, show_month = (parts > 12).sum()
+    is_dotted = others.str.match(r"\d\d?\.\d\d?\.")
+    is_shown = parts[0].notna() & (max(show_day, show_month) > 1) & (min(show_day, show_month) == 0)
+    is_clear = (day_first == month_first) | is_dotted | is_shown
+    read = day_first.where(is_dotted | (show_day > show_month), month_first)
+    if len(unclear := others[~(is_clear & read.notna() & others.str.contains(r"\d{4}"))]):
         raise InputError(
             f"{source}: column {column.name!r} has {unclear.iloc[0]!r:.40} in record "
             f"{np.argmax(codes == unclear.index[0]) + 1}, which is no date or reads two ways. Save "
             "dates like 2019-06-01."
         )
-    times[others.index] = day_first.dt.as_unit("us")
+    times[others.index] = read.dt.as_unit("us")
     return (times if ":" in value else times.dt.normalize()).iloc[codes], moment
 
 

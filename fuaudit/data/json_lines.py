@@ -16,11 +16,11 @@ def read_json_lines(path: Path) -> Table:
     records, names = [], dict[str, None]()
     # Numbers stay text, so that they are read by the same rules as in any other table.
     decoder = json.JSONDecoder(parse_float=str, parse_int=str)
-    for number, line in enumerate(unpacked_bytes(path).decode("utf-8-sig").split("\n"), 1):
+    for number, line in enumerate(unpacked_bytes(path).splitlines(), 1):
         if not line.strip():
             continue
         try:
-            record = decoder.decode(line)
+            record = decoder.decode(line.decode("utf-8-sig"))
         except json.JSONDecodeError as error:
             raise InputError(
                 f"{path}: line {number} is not JSON ({error.msg}). Save one object a line."

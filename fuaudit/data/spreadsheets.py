@@ -24,6 +24,8 @@ def read_excel(path: Path, label: str | None) -> Table:
     sheets = {name: sheet.fillna("") for name, sheet in book.items() if min(sheet.shape) > 1}
     if not sheets and any(len(sheet) > 1 for sheet in book.values()):
         raise one_column(str(path))
+    if not sheets:
+        raise InputError(f"{path}: has no records. Export it again.")
     heads = {name: sheet.head(HEADER_WITHIN).to_numpy().tolist() for name, sheet in sheets.items()}
     naming = [name for name, head in heads.items() if any(names_label(row, label) for row in head)]
     names = naming or list(sheets)

@@ -273,3 +273,10 @@ def test_linked_image_folders_are_read_once(tmp_path):
     (tmp_path / "elsewhere/back").symlink_to("../images")
     with pytest.raises(InputError, match=r"back: is the same folder"):
         read_data(tmp_path / "images")
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y", "%d %b %Y"])
+def test_dates_are_read_where_the_column_shows_their_order(form):
+    days = pd.date_range("2019-05-01", periods=60).strftime(form)
+    data = read_data(pd.DataFrame({"joined": days, "y": 1}))
+    assert np.flatnonzero(matching(data, "joined < 2019-06-01")).tolist() == [*range(31)]
