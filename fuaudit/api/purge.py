@@ -151,7 +151,7 @@ def _models(ledger: Ledger) -> Iterator[Remnant]:
             and (is_older or entry.sha256 != last)
             and (path := ledger.file_of(entry))
         ):
-            holds = "Records that were deleted later, or that it was never meant to lose."
+            holds = "Deleted records, since it does not keep every request."
             other = "Another model for the same requests, which may still hold their records."
             yield Remnant(path=path, holds=holds if is_older else other)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fuaudit.audit.result import Check, Verdict
 
-HELD = ("influence", "residual_auc", "residual_tpr", "brought_back")
+HELD = ("influence", "residual_auc", "residual_tpr")
 PAIR = ("deletion_auc", "deletion_tpr", "reconstructed")
 
 
@@ -16,10 +16,14 @@ def worst(checks: Mapping[str, Check], *names: str) -> Verdict:
 
 def conclude(checks: Mapping[str, Check], copies_retained: int) -> tuple[Verdict, str, list[str]]:
     """The worst verdict, a summary, and the next steps."""
-    held, pair = worst(checks, *HELD), worst(checks, *PAIR)
+    held, pair = worst(checks, *HELD, "brought_back"), worst(checks, *PAIR)
     findings, steps = [], []
     if held == Verdict.FAIL:
-        failed = next(name for name in HELD if name in checks and checks[name].verdict == held)
+        failed = next(
+            name
+            for name in (*HELD, "brought_back")
+            if name in checks and checks[name].verdict == held
+        )
         findings.append(checks[failed].reason)
         remedy = "with a stronger method, such as retrain"
         if failed == "brought_back":

@@ -83,7 +83,13 @@ def _scatters(
         _scatter(axes, points, name, is_log, most)
     if key:
         style: Any = {"family": "monospace", "fontsize": 8, "linespacing": 1.6, "va": "top"}
-        every[-1].text(1.02, 1, key, transform=every[-1].transAxes, parse_math=False, **style)
+        # Its room is counted in letters, since their measured width changes with the resolution.
+        inches = 0.3 + 0.62 * style["fontsize"] / 72 * max(map(len, key.splitlines()))
+        width, height = figure.get_size_inches()
+        figure.set_size_inches(width, max(height, 1.4 + 0.2 * len(key.splitlines())))
+        share = max(0.4, 1 - inches / width)
+        figure.set_layout_engine("constrained", rect=(0, 0, share, 1))
+        figure.text(share + 0.01, 0.94, key, parse_math=False, **style)
     if CHECKS.keys() & shown:
         handles = [
             every[0].plot([], [], mark, color=colour, label=name)[0]

@@ -39,6 +39,11 @@ STILL_USED = STILL_HELD | {
     Verdict.PASS: "No. Changing those columns changes none of its answers.",
     Verdict.FAIL: "Yes. It still reads them.",
 }
+STILL_DELETED = {
+    Verdict.PASS: "Nothing shows that the new model holds records that other requests removed.",
+    Verdict.FAIL: "No. The new model holds records that an earlier request removed.",
+    Verdict.INCONCLUSIVE: "This audit cannot tell.",
+}
 USEFUL = {
     Verdict.PASS: "Yes.",
     Verdict.FAIL: "No, it lost too much.",
@@ -97,6 +102,10 @@ def front_page(result: AuditResult) -> list[Block]:
             held,
             "Does the new model still hold the deleted records?",
             STILL_HELD[held] + _left(result),
+        ),
+        *(
+            Finding(own.verdict, "Do the other deletions still hold?", STILL_DELETED[own.verdict])
+            for own in filter(None, [checks.get("brought_back")])
         ),
         Finding(
             pair,
