@@ -15,7 +15,7 @@ from fuaudit.audit.result import Check, Verdict
 from fuaudit.data.requests import Request
 from fuaudit.errors import InputError
 from fuaudit.federated.folder import BEFORE, holds_recording
-from fuaudit.federated.ledger import Entry, joined
+from fuaudit.federated.ledger import Entry, Ledger, joined
 from fuaudit.federated.recording import Recording
 from fuaudit.federated.run import Run
 from fuaudit.unlearners import UNLEARNERS
@@ -25,38 +25,59 @@ UNKNOWN = (
     "The run did not make the after model, and the audit cannot tell whether it holds what other "
     "requests removed. {} Or make the model with `fuaudit unlearn --continue`."
 )
+GONE = f"That needs their records and {BEFORE}, and one of them is gone."
 
 
 def check_brought_back(pair: ReadPair) -> Check | None:
     """None where the folder has no other request.
 
-    For a model that a bundled method made, the ledger says which requests it keeps. If it edited
-    an earlier after model, their records are audited too, since more training can uncover them.
-    For any other model, each request must pass by itself, since an average hides a small one.
+    The ledger says which requests a model of the run keeps, and which of them an exact method
+    removed. Every other request is audited by itself, since an average hides a small one.
     """
-    entry = pair.entry
-    earlier = [e for e in pair.ledger.served if not entry or e.number < entry.number]
+    entry, ledger = pair.entry, pair.ledger
+    earlier = [own for own in ledger.served if not entry or own.number < entry.number]
     if not (deleted := joined(earlier)):
         return None
     if entry and len(held := np.setdiff1d(deleted.rows, entry.rows)):
         return _check(Verdict.FAIL, _records(pair, held))
     if not pair.run:
-        return None
-    is_vouched = bool(entry and entry.method in UNLEARNERS)
+        if entry or _records(pair, deleted.rows) == len(pair.case.forget):
+            return None
+        remedy = "Give all their records as --forget, or audit it in the run, without --shadow."
+        return _unsettled(Verdict.INCONCLUSIVE, UNKNOWN.format(remedy))
     parts = [*_apart([*earlier, entry] if entry else earlier)]
-    if entry and is_vouched and len(parts) > 1:
-        is_edit = Need.BEFORE in UNLEARNERS[entry.method].needs
-        outside = np.setdiff1d(entry.rows, np.union1d(pair.case.forget, pair.run.erased))
-        parts = [replace(deleted, rows=outside)] if is_edit and len(outside) else []
-    elif len(parts) == 1 and (is_vouched or np.array_equal(parts[0].rows, pair.case.forget)):
+    parts = [part for part in parts if not np.array_equal(part.rows, pair.case.forget)]
+    if not parts:
         return None
-    found = [(part, _influence(pair, pair.run, part)) for part in parts]
-    if held_parts := [part.rows for part, check in found if _is_held(check)]:
-        return _check(Verdict.FAIL, sum(map(len, held_parts)))
-    doubts = [check.reason for _, check in found if check.verdict != Verdict.PASS]
-    if doubts and not is_vouched:
-        return Check(limit=0, verdict=Verdict.INCONCLUSIVE, reason=UNKNOWN.format(doubts[0]))
+    exact = _removed_exactly(ledger, entry)
+    found = [
+        (p.rows, _influence(pair, pair.run, p)) for p in parts if not np.isin(p.rows, exact).all()
+    ]
+    if count := sum(len(rows) for rows, check in found if _is_held(check)):
+        return _check(Verdict.FAIL, count)
+    doubts = [check for _, check in found if check.verdict != Verdict.PASS]
+    if doubts and not (entry and entry.method in UNLEARNERS):
+        return _unsettled(Verdict.INCONCLUSIVE, UNKNOWN.format(doubts[0].reason))
+    # A bundled method never trains on them again, so here only a sign of them withholds a pass.
+    if signs := [own for own in doubts if (own.low or 0) > 0 and (own.value or 0) > own.limit]:
+        reason = f"One request's records have an influence of {signs[0].value:.2f} by themselves."
+        return _unsettled(Verdict.INCONCLUSIVE, f"{reason} Retraining would settle it.")
+    if any(check.reason == GONE for check in doubts):
+        return _unsettled(Verdict.SKIPPED, f"Earlier requests could not be audited again. {GONE}")
     return _check(Verdict.PASS, 0)
+
+
+def _removed_exactly(ledger: Ledger, entry: Entry | None) -> list[int]:
+    """By the last exact method behind the model, if only bundled edits have followed it."""
+    while entry and (method := UNLEARNERS.get(entry.method)):
+        if method.is_exact:
+            return entry.rows
+        entry = ledger.start_of(entry) if Need.BEFORE in method.needs else None
+    return []
+
+
+def _unsettled(verdict: Verdict, reason: str) -> Check:
+    return Check(limit=0, verdict=verdict, reason=reason)
 
 
 def later_requests(pair: ReadPair) -> list[str]:
@@ -95,10 +116,8 @@ def _apart(entries: list[Entry]) -> Iterator[Request]:
 
 def _influence(pair: ReadPair, run: Run, part: Request) -> Check:
     """From the run's before model, which holds every request's records."""
-    unknown = Check(limit=0, verdict=Verdict.INCONCLUSIVE, reason="")
     if np.isin(part.rows, run.erased).any() or not (run.folder / BEFORE).exists():
-        reason = f"That needs their records and {BEFORE}, and one of them is gone."
-        return unknown.model_copy(update={"reason": reason})
+        return _unsettled(Verdict.INCONCLUSIVE, GONE)
     # References have none of the records that the after model should be without.
     without = pair.entry.rows if pair.entry else run.ledger.returning(part.rows)
     others = np.setdiff1d(np.union1d(without, pair.case.forget), part.rows)
@@ -115,4 +134,4 @@ def _influence(pair: ReadPair, run: Run, part: Request) -> Check:
     try:
         return audit(case, options, pair.limits, {}).checks["influence"]
     except InputError as error:
-        return unknown.model_copy(update={"reason": str(error)})
+        return _unsettled(Verdict.INCONCLUSIVE, str(error))

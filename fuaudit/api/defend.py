@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 from fuaudit.api.arguments import PairArguments
+from fuaudit.api.brought_back import check_brought_back
 from fuaudit.api.pairs import ReadPair, read_pair
 from fuaudit.api.run_pair import trained_apart
 from fuaudit.api.runs import situation_of
@@ -69,6 +70,8 @@ def defend(
     if not pair.case.forget_is_known or pair.options.shadows == 0:
         raise InputError("A defense can be judged only with --forget, and with shadows.")
     _refuse_bringing_back(pair)
+    if (earlier := check_brought_back(pair)) and earlier.verdict.severity > Verdict.PASS.severity:
+        raise InputError(f"{earlier.reason} No defense takes records out of a model.")
     entry = _repeatable(pair)
     if not entry and any(own.stage == "training" for setting in asked for own in setting):
         raise InputError("--defense: one in training needs a pair that this run can make again.")

@@ -32,6 +32,7 @@ class Erasure:
     earlier: list[str] = field(default_factory=list)
     """Their methods."""
     is_experiment: bool = False
+    start_sha256: str | None = None
 
     @property
     def rows(self) -> Rows:
@@ -107,21 +108,25 @@ def plan_erasure(ledger: Ledger, request: Request, order: Order) -> Erasure:
             "Restore it, or make it again with `fuaudit unlearn --method retrain --force`."
         )
     return Erasure(
-        request, whole, path, last.request.rows, [*last.earlier, last.method], is_experiment
+        request,
+        whole,
+        path,
+        last.request.rows,
+        [*last.earlier, last.method],
+        is_experiment,
+        last.sha256,
     )
 
 
 def _start_of(ledger: Ledger, request: Request) -> Entry:
     """The last after model. To serve the last request again, the one that it started from."""
-    *others, last = ledger.served
+    last = ledger.served[-1]
     if not np.isin(request.rows, last.rows).all():
         return last
-    for entry in reversed(others):
-        is_smaller = len(entry.rows) < len(last.rows)
-        if is_smaller and np.union1d(entry.rows, request.rows).tolist() == last.rows:
-            return entry
-        if entry.rows != last.rows:
-            break
+    following = [entry for entry in ledger.served if entry.start and entry.rows == last.rows]
+    start = ledger.start_of(following[-1]) if following else None
+    if start and not np.isin(request.rows, start.rows).all():
+        return start
     raise InputError(
         f"--continue: needs a --forget that names records still in the model, and {last.file} is "
         "without these already."

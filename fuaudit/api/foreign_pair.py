@@ -108,6 +108,7 @@ def case_of_foreign_pair(
         )
     inputs = {role: Input(sha256=own.sha256) for role, own in checkpoints.items()}
     inputs |= {role: Input(sha256=own.sha256) for role, own in parts.items()}
+    case = replace(case, is_inferred=len(architectures) > 1)
     hidden = kept_under_masks(old.tensors, new.tensors)
     return replace(case, assumptions=[*case.assumptions, *notes], kept_under_masks=hidden), inputs
 

@@ -24,11 +24,13 @@ from fuaudit.federated.folder import (
 from fuaudit.federated.ledger import Entry, Ledger, holds_model
 from fuaudit.federated.manifest import Manifest
 from fuaudit.federated.recording import Recording
-from fuaudit.files import SETTINGS_FILE, PathLike, delete
+from fuaudit.files import SETTINGS_FILE, PathLike, delete, sha256
 from fuaudit.schema import Result
 from fuaudit.settings import Settings
 from fuaudit.settings_file import read_settings
 from fuaudit.unlearners import UNLEARNERS
+
+CHECKPOINTS = {".safetensors", ".pt", ".pth", ".ckpt", ".bin"}
 
 
 class Remnant(Result):
@@ -113,6 +115,9 @@ def _settings(folder: Path) -> Settings:
 def _purge_records(
     folder: Path, ledger: Ledger, data: PathLike | None
 ) -> tuple[list[str], list[Remnant]]:
+    if (stored := Manifest.read(folder)).deletes_columns:
+        holds = "The departed clients' columns, which the run needs in order to read its data."
+        return [], [Remnant(path=Path(stored.settings(folder).data.source), holds=holds)]
     source = os.fspath(data) if data else _settings(folder).data.given().get("source")
     manifest = folder / Manifest.file
     try:
@@ -141,19 +146,23 @@ def _private_settings(entry: Entry) -> set[str]:
 
 
 def _models(ledger: Ledger) -> Iterator[Remnant]:
-    if (before := ledger.run / BEFORE).exists():
+    """Every checkpoint in the folder or on record, but the last after model."""
+    before, last = ledger.run / BEFORE, ledger.served[-1:]
+    if before.exists():
         yield Remnant(path=before, holds="The deleted records. Delete it once the audit is done.")
-    last = ledger.served[-1].sha256 if ledger.served else None
-    for entry in {entry.sha256: entry for entry in ledger.entries}.values():
-        is_older = len(ledger.returning(entry.request.rows)) > 0
-        if (
-            ledger.deleted
-            and (is_older or entry.sha256 != last)
-            and (path := ledger.file_of(entry))
-        ):
-            holds = "Deleted records, since it does not keep every request."
-            other = "Another model for the same requests, which may still hold their records."
-            yield Remnant(path=path, holds=holds if is_older else other)
+    if not last:
+        return
+    paths = {ledger.run / entry.file for entry in ledger.entries}
+    paths |= {path for path in ledger.run.iterdir() if path.suffix in CHECKPOINTS}
+    for path in sorted(path for path in paths - {before} if path.is_file()):
+        entry = ledger.entry_of(sha256(path, is_input=False))
+        if not entry:
+            yield Remnant(path=path, holds="Not known: the run has no entry for this checkpoint.")
+        elif len(ledger.returning(entry.request.rows)):
+            yield Remnant(path=path, holds="Deleted records, since it does not keep every request.")
+        elif (entry.sha256, path) != (last[0].sha256, ledger.file_of(last[0])):
+            holds = "Another model for the same requests, which may still hold their records."
+            yield Remnant(path=path, holds=holds)
 
 
 def _notes(ledger: Ledger) -> Iterator[Remnant]:

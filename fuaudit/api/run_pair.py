@@ -107,7 +107,7 @@ def case_of_run(
         federation=federation.without(gone),
         exact_references=not len(gone)
         and training.model_dump() == run.manifest.training.model_dump(),
-        kept_under_masks=kept_under_masks(old.tensors, new.tensors),
+        kept_under_masks=_kept_under_masks(run, old, new),
         people=people_of(run.data, settings.data.group),
         history=None if len(gone) else case.history,
         assumptions=[*assumptions, *old.notes, *new.notes],
@@ -143,9 +143,22 @@ def case_in(
     )
 
 
+def _gone_from(run: Run, before: Checkpoint) -> Rows:
+    is_first = before.sha256 == run.manifest.before_sha256
+    return np.arange(0) if is_first else run.ledger.gone_from(before.sha256)
+
+
+def _kept_under_masks(run: Run, before: Checkpoint, after: Checkpoint) -> int:
+    """Of the pair's before model, or of the run's."""
+    olds = [before]
+    if any(name.endswith("_mask") for name in after.tensors) and (run.folder / BEFORE).exists():
+        olds.append(read_checkpoint(run.folder / BEFORE))
+    return max(kept_under_masks(old.tensors, after.tensors) for old in olds)
+
+
 def gone_before(run: Run, request: Request, before: Checkpoint) -> Rows:
     """The rows that earlier requests took from `before`, if this request goes further."""
-    gone = run.ledger.gone_from(before.sha256)
+    gone = _gone_from(run, before)
     return gone if len(np.setdiff1d(request.rows, gone)) else gone[:0]
 
 
@@ -185,7 +198,7 @@ def recorded_request(
     entry = run.ledger.entry_of(after.sha256)
     if terms:
         request = resolve_request(terms, run.data, run.split, run.federation.seed)
-        gone = run.ledger.gone_from(before.sha256)
+        gone = _gone_from(run, before)
         if not entry or entry.rows != np.union1d(request.rows, gone).tolist():
             note = "This is not the request for which the run made the after model."
             return request, None, [note] * bool(entry)

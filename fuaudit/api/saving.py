@@ -29,6 +29,7 @@ class Origin:
     """If fuaudit trained the before model."""
     is_experiment: bool = False
     is_upload: bool = False
+    start: str | None = None
 
     @property
     def privacy(self) -> Guarantee | None:
@@ -68,6 +69,7 @@ def save_after(ledger: Ledger, path: Path, model: State, origin: Origin) -> str:
         defenses=[str(own) for own in origin.defenses],
         privacy=origin.privacy,
         earlier=[*origin.earlier],
+        start=origin.start,
         is_upload=origin.is_upload,
         is_experiment=origin.is_experiment,
     )

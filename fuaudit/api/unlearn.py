@@ -149,7 +149,15 @@ def _unlearn_in(
         work = len(retained) * unlearner.epochs(federation)
         with progress.stage(f"Unlearning with {unlearner.label}", work):
             outcome = carry_out(defended(unlearner, defenses, new_secret()), deletion)
-    origin = Origin(erasure.whole, unlearner, defenses, erasure.earlier, run, order.is_experiment)
+    origin = Origin(
+        erasure.whole,
+        unlearner,
+        defenses,
+        erasure.earlier,
+        run,
+        order.is_experiment,
+        start=erasure.start_sha256,
+    )
     digest = None
     if sent and isinstance(unlearner, Uploaded) and outcome.tally.upload:
         cut_short = replace(origin, method=unlearner.until_upload(), is_upload=True)

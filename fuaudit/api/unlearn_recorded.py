@@ -108,7 +108,15 @@ def unlearn_recorded(
     outcome = carry_out(method, deletion)
 
     after = engine.architecture.as_saved(outcome.after) if engine else outcome.after
-    origin = Origin(erasure.whole, method, (), erasure.earlier, None, order.is_experiment)
+    origin = Origin(
+        erasure.whole,
+        method,
+        (),
+        erasure.earlier,
+        None,
+        order.is_experiment,
+        start=erasure.start_sha256,
+    )
     recording.write(folder)  # In the format that has the entry's form.
     stages = {"before": before, "after": outcome.after}
     return UnlearnResult(

@@ -56,6 +56,8 @@ class Case:
     is_local: bool = False
     """A client's own audit, whose shadows have too little data to resemble the before model."""
     knows_clients: bool = False
+    is_inferred: bool = False
+    """Whether the architecture was told from the weights and the data alone."""
     kept_under_masks: int = 0
     """How many of the before model's weights the after file holds, though it does not use them."""
     brought_back: Check | None = None

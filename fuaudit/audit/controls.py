@@ -36,7 +36,7 @@ def run_controls(
         "holdout_matches": _holdout_matches(case, sample),
         "sets_look_alike": _sets_look_alike(case, sample, evidence, blind),
         "holdout_is_unseen": _holdout_is_unseen(case, sample, evidence),
-        "shadows_resemble_before": _shadows_resemble_before(sample, evidence),
+        "shadows_resemble_before": _shadows_resemble_before(case, sample, evidence),
         "before_shows_trace": before_shows_trace(case, shows_trace),
     }
     if case.is_local:
@@ -153,7 +153,7 @@ def _holdout_is_unseen(case: Case, sample: Sample, evidence: Evidence) -> Contro
     )
 
 
-def _shadows_resemble_before(sample: Sample, evidence: Evidence) -> Control:
+def _shadows_resemble_before(case: Case, sample: Sample, evidence: Evidence) -> Control:
     if not evidence.shadows:
         detail = "No shadows were trained, and the attacks left are too weak to vouch for a model."
         return _control(False, detail, "Audit with shadows.")
@@ -171,5 +171,7 @@ def _shadows_resemble_before(sample: Sample, evidence: Evidence) -> Control:
         f"Shadows reach {mean[0]:.0%} on seen records and {mean[1]:.0%} on unseen ones; "
         f"the before model {own[0]:.0%} and {own[1]:.0%}.",
         "They are too unlike it to attack it: give the true training recipe, or more shadow data "
-        "(in a run, a lower `train --train-size`).",
+        "(in a run, a lower `train --train-size`)."
+        + " The model was inferred, perhaps wrongly: name your class with --model."
+        * case.is_inferred,
     )

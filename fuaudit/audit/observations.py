@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -146,7 +146,8 @@ class Observer:
         wanted = np.unique(np.concatenate([*parts, self.sample.kept]))
         measures: list[dict[Probe, Floats]] = [{} for _ in models.afters]
         for probe in self.lineup.probes:
-            for found, own in zip(measures, probe(models, self.sample.rows[wanted]), strict=True):
+            probed = models.learner.within_memory(partial(probe, models, self.sample.rows[wanted]))
+            for found, own in zip(measures, probed, strict=True):
                 found[probe] = np.zeros((len(self.sample.rows), own.shape[1]), np.float32)
                 found[probe][wanted] = own
         return measures

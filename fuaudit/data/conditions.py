@@ -3,12 +3,13 @@
 import operator
 import re
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fuaudit import progress
 from fuaudit.arrays import Mask
 from fuaudit.data.cells import MISSING, canonical, identity, is_code, spelling
 from fuaudit.data.dataset import Dataset
@@ -62,7 +63,7 @@ def equal_to(source: str, column: pd.Series, values: Collection[str]) -> Mask:
 
 def _compare(data: Dataset, comparison: str) -> Mask:
     if listed := _LISTED.fullmatch(comparison):
-        return _among(data.as_written(listed[1].strip("`")), Path(listed[2]))
+        return _among(data.identifiers(listed[1].strip("`")), Path(listed[2]))
     match = _COMPARISON.fullmatch(comparison)
     if not match:
         raise InputError(
@@ -72,12 +73,11 @@ def _compare(data: Dataset, comparison: str) -> Mask:
     name, sign, value = match[1].strip("`"), match[2], match[3]
     if re.fullmatch(_QUOTED, value):
         value = value[1:-1]
-    column = data.as_written(name)
     if sign not in _ORDERS:
-        same = _same(data.name, column, value)
+        same = _same(data.name, data.identifiers(name), value)
         return np.asarray(same != (sign == "!="))
     if _ISO_DATE.fullmatch(value):
-        return np.asarray(_ORDERS[sign](*_dates(data.name, column, value)))
+        return np.asarray(_ORDERS[sign](*_dates(data.name, data.as_written(name), value)))
     number, column = pd.to_numeric(value, errors="coerce"), data.values(name)
     if not pd.api.types.is_numeric_dtype(column) or np.isnan(number):
         raise InputError(
@@ -89,17 +89,22 @@ def _compare(data: Dataset, comparison: str) -> Mask:
 
 def _same(source: str, column: pd.Series, value: str) -> Mask:
     """A day matches every time of that day. Text that only looks like a date is still text."""
-    if _ISO_DATE.fullmatch(value):
-        with suppress(InputError):
-            if (same := np.asarray(operator.eq(*_dates(source, column, value)))).any():
-                return same
+    if _ISO_DATE.fullmatch(value) and pd.notna(_moment(value)):
+        same = np.asarray(operator.eq(*_dates(source, column, value, among_text=True)))
+        if same.any():
+            return same
     return equal_to(source, column, [value])
 
 
-def _dates(source: str, column: pd.Series, value: str) -> tuple[pd.Series, pd.Timestamp]:
+def _moment(value: str) -> Any:
+    return pd.to_datetime(value, format="ISO8601", errors="coerce", utc=True)
+
+
+def _dates(
+    source: str, column: pd.Series, value: str, among_text: bool = False
+) -> tuple[pd.Series, pd.Timestamp]:
     """The column and the value as times in UTC, or as days if the value names no time."""
-    moment = pd.to_datetime(value, format="ISO8601", errors="coerce", utc=True)
-    if pd.isna(moment):
+    if pd.isna(moment := _moment(value)):
         raise InputError(
             f"where: {value} is no date. Write it like 2019-06-01 or 2019-06-01 14:30."
         )
@@ -107,6 +112,7 @@ def _dates(source: str, column: pd.Series, value: str) -> tuple[pd.Series, pd.Ti
     texts = pd.Series([spelling(cell) for cell in distinct], dtype="str")
     times = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
     others = texts[times.isna() & ~texts.str.lower().isin(MISSING)]
+    others = others[others.str.contains(r"\d")] if among_text else others
     day_first, month_first = (
         pd.to_datetime(others, format="mixed", dayfirst=first, errors="coerce", utc=True)
         for first in (True, False)
@@ -114,9 +120,9 @@ def _dates(source: str, column: pd.Series, value: str) -> tuple[pd.Series, pd.Ti
     # With dots the day comes first everywhere. With slashes, other cells must show which does.
     parts = others.str.extract(r"^(\d\d?)[/-](\d\d?)[/-]").astype(float)
     show_day, show_month = (parts > 12).sum()
-    is_dotted = others.str.match(r"\d\d?\.\d\d?\.")
+    is_dotted = others.str.match(r"\d\d?\.(?:0?\d|1[0-2])\.")
     is_shown = parts[0].notna() & (max(show_day, show_month) > 1) & (min(show_day, show_month) == 0)
-    is_clear = (day_first == month_first) | is_dotted | is_shown
+    is_clear = (day_first == month_first) & ~others.str.match(r"\d\d?\.\d") | is_dotted | is_shown
     read = day_first.where(is_dotted | (show_day > show_month), month_first)
     if len(unclear := others[~(is_clear & read.notna() & others.str.contains(r"\d{4}"))]):
         raise InputError(
@@ -134,4 +140,13 @@ def _among(column: pd.Series, path: Path) -> Mask:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     cells = (line.strip().strip('"') for line in lines)
     values = [cell for cell in cells if column_key(cell) not in ("", column_key(str(column.name)))]
-    return equal_to(str(path), column, values)
+    # Identifiers may differ in case alone, so one that is spelt exactly names no other.
+    alike, cells_as_text = equal_to(str(path), column, values), column.map(spelling)
+    spelt = {*values} & {*cells_as_text}
+    loose = equal_to(
+        str(path), column, {*values} - {own for own in spelt if own.lower() != own.upper()}
+    )
+    listed = np.asarray(cells_as_text.isin(spelt)) | loose
+    if left := np.sum(alike & ~listed):
+        progress.note(f"{left:,} records differ from a value of {path} in case alone, and stay.")
+    return np.asarray(listed)

@@ -49,6 +49,16 @@ class Dataset:
         column = self.column(name)
         return self.written.get(str(column.name), column).rename(str(column.name))
 
+    def identifiers(self, name: str) -> pd.Series:
+        """As written, where that still tells them apart."""
+        column = self.as_written(name)
+        if pd.api.types.is_numeric_dtype(column) and (column.abs() >= 2**53).any():
+            raise InputError(
+                f"{self.name}: column {column.name!r} holds long identifiers as decimals, which "
+                "have lost digits. An empty cell can cause that. Save the column as text."
+            )
+        return column
+
     def inputs(self, drop: Sequence[str]) -> pd.DataFrame:
         """A table's columns that a model is fed."""
         assert isinstance(self.features, pd.DataFrame)
@@ -149,5 +159,5 @@ def people_of(data: Dataset, column: str | None) -> Rows | None:
     """A number per record for its value in `column`. A record with none stands alone."""
     if column is None:
         return None
-    people = pd.factorize(data.as_written(column).map(identity).replace("", None))[0]
+    people = pd.factorize(data.identifiers(column).map(identity).replace("", None))[0]
     return np.where(people < 0, len(people) + np.arange(len(people)), people)

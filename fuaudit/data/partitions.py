@@ -99,7 +99,7 @@ def split_data(
 def _by_value(data: Dataset, column: str) -> tuple[Rows, list[str]]:
     """Each record's client, and their names. Numbers are in their order, though 007 is not 7."""
     order = pd.factorize(data.column(column), sort=True, use_na_sentinel=False)[0]
-    spelt = data.as_written(column).map(spelling)
+    spelt = data.identifiers(column).map(spelling)
     if pd.api.types.is_numeric_dtype(data.column(column)):
         spelt = spelt.map(identity).where(data.column(column).notna(), "")
     client = spelt.groupby([order, spelt]).ngroup().to_numpy()

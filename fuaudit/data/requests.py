@@ -46,7 +46,10 @@ class Request:
 
     def after(self, earlier: "Request") -> "Request":
         """Both requests as one."""
-        joint = (earlier.kind + 1) * (self.kind.max() + 2) + self.kind + 1
+        # A recording's rows are its clients, and more may have joined since.
+        size = max(len(earlier.kind), len(self.kind))
+        old, new = (np.pad(own.kind + 1, (0, size - len(own.kind))) for own in (earlier, self))
+        joint = old * (new.max() + 1) + new
         kind = np.where(joint, np.unique(joint, return_inverse=True)[1], -1)
         rows = np.union1d(earlier.rows, self.rows)
         terms = [*(term for term in earlier.terms if term not in self.terms), *self.terms]

@@ -18,7 +18,7 @@ from fuaudit.engine.layout import use_fastest_layout
 from fuaudit.engine.learner import Answers, Learner
 from fuaudit.engine.loop import train_stack
 from fuaudit.engine.per_record import PrivateSteps
-from fuaudit.engine.precision import as_by_default, exact_on
+from fuaudit.engine.precision import as_by_default, exact_on, repeatable
 from fuaudit.engine.stacks import MappedStack, SingleStack
 from fuaudit.engine.strategy import choose_strategy
 from fuaudit.engine.task import Recipe, Task, Trainer
@@ -75,6 +75,12 @@ class Engine(Learner):
     def load(self, checkpoint: Checkpoint) -> State:
         return on_device(weights_for(self.architecture, checkpoint), self.device)
 
+    @property
+    def batch_size(self) -> int:
+        """For scoring."""
+        values = min(max(256, self.records.x[0].numel()), PREDICTION_VALUES // 8)
+        return max(1, self.prediction_values // values)
+
     def at_once(self, clients: int, copies: int) -> int:
         fitting = self.strategy.wave_bytes // (copies * size_in_bytes(self.module.state_dict()))
         return max(1, min(fitting, math.ceil(self.strategy.height / clients)))
@@ -82,6 +88,7 @@ class Engine(Learner):
     def shrink(self) -> bool:
         can = self.strategy.height > 1 or self.prediction_values > PREDICTION_VALUES // 64
         self.strategy, self.prediction_values = self.strategy.halved(), self.prediction_values // 2
+        self.plain.prediction_values = self.prediction_values
         return can
 
     def on(self, records: Records) -> "Engine":
@@ -93,7 +100,7 @@ class Engine(Learner):
     def fingerprint(self, spare: Rows) -> str:
         """Of the records, and of the architecture by what it does: a user's code has no hash."""
         rows = spare[:8]
-        with progress.muted(), torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        with progress.muted(), repeatable():
             (trained,) = self.train([Task(self.initial(0), rows, Recipe(lr=0.01), 0)])
             outputs = self.logits(trained, rows)
         return key_of(trained, outputs, self.records.fingerprints, self.device.type)
@@ -158,8 +165,7 @@ class Engine(Learner):
     def _logits(self, state: State, rows: Rows, shift: torch.Tensor | None) -> Floats:
         self.module.load_state_dict(state)
         self.module.eval()
-        values = min(max(256, self.records.x[0].numel()), PREDICTION_VALUES // 8)
-        size = max(1, self.prediction_values // values)
+        size = self.batch_size
         batches = torch.as_tensor(rows, device=self.device).tensor_split(-(-len(rows) // size))
         inputs = (self.records.x.index_select(0, batch) for batch in batches)
         if shift is not None:

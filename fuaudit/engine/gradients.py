@@ -15,7 +15,6 @@ Layer = nn.Linear | nn.Conv2d
 Factors = tuple[Tensor, Tensor]
 """Inputs `[records, places, inputs + 1]` and errors `[records, places, outputs]`."""
 WIDEST = 3200
-BATCH_VALUES = 1 << 17
 
 
 def plain_layers(engine: Engine) -> dict[str, Layer]:
@@ -58,7 +57,7 @@ def factors(
         passed[own] = inputs[0].detach(), output
         return output.clone()  # The next layer may work in place.
 
-    size = max(8, BATCH_VALUES // max(256, engine.records.x[0].numel()))
+    size = max(min(8, engine.batch_size), engine.batch_size // 2)
     for batch in torch.as_tensor(rows, device=engine.device).tensor_split(-(-len(rows) // size)):
         with ExitStack() as hooks, torch.enable_grad():
             for layer in layers:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 WARM_UP = 3
 
@@ -17,9 +17,13 @@ def serve(device: torch.device) -> bool:
 
 class Replayed:
     """A graph repeats a step's kernels, and none of its Python. So a step stays eager if it draws
-    on the CPU's randomness, cannot be captured, or changes `state` otherwise when replayed."""
+    on the CPU's randomness or counts in Python, if it cannot be captured, or if a replay changes
+    `state` in another way."""
 
-    def __init__(self, step: Callable[..., None], state: Sequence[Tensor]) -> None:
+    def __init__(
+        self, step: Callable[..., None], state: Sequence[Tensor], module: nn.Module
+    ) -> None:
+        self.module = module
         self.step, self.state, self.stream = step, state, torch.cuda.Stream(state[0].device)
         self.inputs: list[Tensor] = []
         self.graph: torch.cuda.CUDAGraph | None = None
@@ -43,12 +47,12 @@ class Replayed:
 
     def _warm_up(self) -> None:
         """Libraries set up for a stream on first use, which a capture must not see."""
-        usual, drawn = torch.cuda.current_stream(self.stream.device), _randomness()
+        usual, drawn = torch.cuda.current_stream(self.stream.device), _python_state(self.module)
         self.stream.wait_stream(usual)
         with torch.cuda.stream(self.stream):
             self.step(*self.inputs)
         usual.wait_stream(self.stream)
-        self.is_eager = _randomness() != drawn
+        self.is_eager = _python_state(self.module) != drawn
 
     def _capture(self) -> None:
         """Takes this step eagerly, and keeps a graph only if that takes the same one."""
@@ -83,6 +87,15 @@ def _is_same_step(start: Tensor, expected: Tensor, found: Tensor) -> bool:
     return bool((found - expected).norm() <= slack)
 
 
-def _randomness() -> tuple[object, ...]:
-    legacy = np.random.get_state()
-    return random.getstate(), pickle.dumps(legacy), torch.get_rng_state().numpy().tobytes()
+def _python_state(module: nn.Module) -> bytes:
+    """The CPU's generators, and the module's own, with any counters."""
+    kinds = (int, float, random.Random, np.random.Generator, np.random.RandomState)
+    held = [
+        value
+        for layer in module.modules()
+        for value in vars(layer).values()
+        if isinstance(value, kinds)
+    ]
+    return pickle.dumps(
+        [random.getstate(), np.random.get_state(), torch.get_rng_state().numpy(), held]
+    )

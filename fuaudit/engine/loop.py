@@ -81,7 +81,7 @@ def train_stack(stack: Stack, tasks: Sequence[Task], records: Records) -> list[S
     stepping: Callable[..., None] = step
     if is_steady and tasks[0].steps >= FEWEST_REPLAYS and graphs.serve(records.x.device):
         stepping = graphs.Replayed(
-            step, [*parameters, *chain(*optimizer.moments), *optimizer.steps]
+            step, [*parameters, *chain(*optimizer.moments), *optimizer.steps], stack.module
         )
 
     for block in blocks(tasks):

@@ -40,6 +40,9 @@ def _precision(products: str, convolves_in_tf32: bool) -> Iterator[None]:
 def _set(products: str, convolves_in_tf32: bool) -> None:
     torch.set_float32_matmul_precision(products)
     _BACKENDS.cudnn.allow_tf32 = convolves_in_tf32
+    if not convolves_in_tf32:
+        # Or they would follow whatever the caller has set for all of cuDNN.
+        _BACKENDS.cudnn.conv.fp32_precision = _BACKENDS.cudnn.rnn.fp32_precision = "ieee"
 
 
 @contextmanager
@@ -73,3 +76,18 @@ def exact_on(device: torch.device) -> AbstractContextManager[None]:
 def as_by_default() -> AbstractContextManager[None]:
     """For a user's own training, which may also change the precision for itself."""
     return _precision("highest", True)
+
+
+@contextmanager
+def repeatable() -> Iterator[None]:
+    """`cudnn.flags` would do this too, but it reads the precision the older way."""
+    cudnn = _BACKENDS.cudnn
+    usual, cudnn.deterministic, cudnn.benchmark = (
+        (cudnn.deterministic, cudnn.benchmark),
+        True,
+        False,
+    )
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = usual

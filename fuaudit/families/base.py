@@ -65,6 +65,8 @@ class Family(Learner, Generic[Own]):
     """The training options that it heeds, besides how records are shared out, with defaults."""
     train_share: ClassVar[float] = 0.5
     needs_labels: ClassVar[bool] = True
+    clients_own_columns: ClassVar[bool] = False
+    """Then a request removes columns, and no record leaves."""
 
     def __init__(self, options: Own, encoding: Encoding, records: Records, trained: Rows) -> None:
         self.options, self.encoding, self.records, self.trained = (

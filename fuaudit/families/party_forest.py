@@ -32,6 +32,7 @@ class PartyForest(Family[Shape]):
 
     family = "party-forest"
     summary = "A random forest over parties that own columns"
+    clients_own_columns = True
     settings = Shape
     offers = frozenset({"posteriors"})
     training: ClassVar[dict[str, Any]] = {"clients": 5}

@@ -9,7 +9,7 @@ counts only once that hidden file is gone, so the one rename makes both the mode
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,8 @@ class Entry(BaseModel):
     privacy: Guarantee | None = None
     earlier: list[str] = []
     """The methods of the requests that it followed on from. `rows` has theirs too."""
+    start: str | None = None
+    """The SHA-256 of the after model that it followed on from."""
     is_upload: bool = False
     is_experiment: bool = False
 
@@ -115,8 +117,13 @@ class Ledger:
 
     def gone_from(self, model: str) -> Rows:
         """The rows that the run had removed from the model with this hash, if it made that one."""
-        entry = self.entry_of(model)
-        return np.array(entry.rows if entry else [], np.int64)
+        # A method that does nothing gives a model a second entry, and takes nothing more from it.
+        rows = [entry.request.rows for entry in self.entries if entry.sha256 == model]
+        return reduce(np.intersect1d, rows) if rows else np.arange(0)
+
+    def start_of(self, entry: Entry) -> Entry | None:
+        earlier = (own for own in reversed(self.served) if own.number < entry.number)
+        return next((own for own in earlier if own.sha256 == entry.start), None)
 
     def file_of(self, entry: Entry) -> Path | None:
         """Where its model lies now, if that is where it was written or in the run's folder."""

@@ -12,6 +12,7 @@ from fuaudit.data.cells import spelling
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import Categories, Codes, Encoding, positions
 from fuaudit.data.tables import UNLABELLED
+from fuaudit.families import family_of
 from fuaudit.federated.fedavg import Scheme
 from fuaudit.federated.folder import MANIFEST, PRIVATE, Contents
 from fuaudit.settings import DataOptions, ModelOptions, Settings, TrainingOptions
@@ -47,6 +48,11 @@ class Manifest(Contents):
     def holds_data(self) -> bool:
         """Whether its data came from memory or from code, and was copied."""
         return self.data.source.startswith(f"{PRIVATE}/data.")
+
+    @property
+    def deletes_columns(self) -> bool:
+        family = family_of(self.model.name)
+        return bool(family and family.clients_own_columns)
 
     @property
     def has_weak_noise(self) -> bool:

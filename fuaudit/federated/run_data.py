@@ -42,7 +42,7 @@ def read_run_data(folder: Path, manifest: Manifest, source: str | Dataset | None
         raise InputError(f"{folder / SPLIT}: is damaged. Restore it, or train again elsewhere.")
     arrays = safetensors.numpy.load_file(folder / SPLIT)
     role, needed = arrays["role"].copy(), arrays["role"] == Role.TRAIN
-    if deleted := Ledger(folder).deleted:
+    if (deleted := Ledger(folder).deleted) and not manifest.deletes_columns:
         needed[deleted.rows] = False
     roster = _roster(folder, manifest, source)
     places, data = roster.locate(source, needed), source

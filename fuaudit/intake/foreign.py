@@ -12,7 +12,7 @@ from fuaudit.data.dataset import people_of
 from fuaudit.data.requests import Scope
 from fuaudit.engine.cache import Cache
 from fuaudit.engine.engine import Engine
-from fuaudit.errors import InputError, Problems, some
+from fuaudit.errors import InputError, Problems
 from fuaudit.intake import prechecks
 from fuaudit.intake.settling import TRIAL_RECORDS, ForeignPair, described, records_for, settle
 from fuaudit.intake.training import case_of_sets, own_trainer, plan_training, share_out
@@ -39,15 +39,14 @@ def foreign_case(
             f"{sets.names['shadow']}: has {len(sets.rows['shadow'])} records, too few to train "
             "shadows on. Give about as many as the model trained on."
         )
-    trial, equals = settle(pair, settings, device, problems)
+    trial, left_open = settle(pair, settings, device, problems)
     records = records_for(trial, sets)
     architecture = trial.architecture
     if pair.init:
         with problems.noted():
             architecture = starting_from(architecture, pair.init, trial.candidate.before)
     sets, notes = prechecks.without_shared(sets, records, problems)
-    if equals:
-        notes.append(f"The model computes nearly the same, and fits as well, with {some(equals)}.")
+    notes += left_open
 
     engine = Engine(architecture, records, device)
     before = on_device(trial.candidate.before, device)

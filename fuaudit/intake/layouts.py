@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from fuaudit.data.cells import MISSING
-from fuaudit.data.encoding import Categories, Codes, Column, Numbers
+from fuaudit.data.encoding import Categories, Codes, Column
 from fuaudit.data.tables import column_key
 from fuaudit.errors import InputError, reading
 
@@ -59,18 +59,21 @@ def usual_layouts(columns: list[Column]) -> Iterator[Layout]:
         if (inputs := tuple((c.name, *getattr(c, "categories", ())) for c in layout)) not in seen:
             seen.add(inputs)
             yield f"with one-hot categories{missing}{' less the first' * first} {where}", layout
-    codes: list[Column] = [
-        Codes(name=c.name, categories=c.categories) if isinstance(c, Categories) else c
-        for c in columns
-    ]
-    yield "with categories numbered in sorted order", codes
+    yield "with categories numbered in sorted order", [*map(_numbered, columns)]
+
+
+def _numbered(column: Column) -> Column:
+    if isinstance(column, Categories):
+        return Codes(name=column.name, categories=column.categories)
+    return column
 
 
 def listed_layout(columns: list[Column], path: Path) -> list[Column]:
-    """From the inputs' names as pandas or scikit-learn gives them, such as `job_cook`."""
+    """From the inputs' names as pandas or scikit-learn gives them, such as `job_cook`. A column
+    of categories under its own name is numbered in sorted order."""
     with reading(path, "a list of the model's inputs"):
         lines = path.read_text(encoding="utf-8-sig").splitlines()
-    numbers = {column_key(c.name): c for c in columns if isinstance(c, Numbers)}
+    numbers = {column_key(c.name): _numbered(c) for c in columns}
     categorical = sorted((column.name for column in columns), key=len, reverse=True)
     layout: list[Column] = []
     for line in filter(None, map(str.strip, lines)):

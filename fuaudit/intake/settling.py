@@ -42,7 +42,7 @@ class ForeignPair:
 def settle(
     pair: ForeignPair, settings: Settings, device: torch.device, problems: Problems
 ) -> tuple[Trial, list[str]]:
-    """How the model is built and fed, and the other activations that would serve as well."""
+    """How the model is built and fed, and notes on what the data left open."""
     sets, data, rng = pair.sets, settings.data, generator(settings.audit.seed, "trials")
     candidates = [Candidate(own, weights_for(own, pair.before)) for own in pair.architectures]
     is_large = size_in_bytes(candidates[0].before) > LARGE_MODEL
@@ -60,7 +60,7 @@ def settle(
     try:
         trial, equals, rivals = trials.choose(candidates, ways)
     except InputError as error:
-        shifted = table and shifted_inputs(table, trials, candidates[0], None)
+        shifted = table and shifted_inputs(table, trials, candidates[0], None).fault
         raise InputError(f"{shifted} Otherwise: {error}" if shifted else str(error)) from error
     files = sets.files_of(trials.rows)
     fault = reordered = prechecks.labels_out_of_order(trial, files)
@@ -84,12 +84,16 @@ def settle(
         ]
         if not prechecks.near_chance(reverse, pair.before.name, files):
             fault = reordered = prechecks.reorder(files, reverse.classes)
-    if (
-        table
-        and not reordered
-        and (shifted := shifted_inputs(table, trials, trial.candidate, trial))
-    ):
-        raise InputError(shifted)
+    notes = []
+    if table and not reordered:
+        shift = shifted_inputs(table, trials, trial.candidate, trial)
+        if shift.fault:
+            raise InputError(shift.fault)
+        if shift.doubtful:
+            notes.append(
+                f"The model is taken to know the categories that one record alone has in "
+                f"{some(shift.doubtful)}. Its outputs hardly depend on that."
+            )
     problems.add(chance)
     problems.add(fault)
     if rivals and not (fault or chance):
@@ -104,7 +108,9 @@ def settle(
             "with --activation, --model, --normalize or --transform."
         )
     names = (own.architecture.name for own in equals if own.candidate is not trial.candidate)
-    return trial, list(dict.fromkeys(name.partition(" with ")[2] for name in names))
+    if alike := [*dict.fromkeys(name.partition(" with ")[2] for name in names)]:
+        notes.append(f"The model computes nearly the same, and fits as well, with {some(alike)}.")
+    return trial, notes
 
 
 def records_for(trial: Trial, sets: Sets) -> Records:

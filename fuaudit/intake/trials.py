@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,9 @@ CLEARLY_BETTER, UNCLEAR = 2.0, 1.0
 SLIGHT = 0.01
 SAME_FUNCTION = 0.97
 BATCH = 250
+MOST_MOVES, SCREENED, PROMISING = 3, 100, 3
 KEPT_INPUTS = 32
+WRONG_NETWORK = "Check the records' shape, or name your class with --model file.py:Name."
 WRONG_SHAPE = (
     "Check the records' width, --label and --drop, or give your --model. If training knew a "
     "category that these files lack, list the model's inputs with --columns FILE."
@@ -95,7 +98,7 @@ class Trials:
             f"{self.sets.data.name}: its records, of shape {list(x.shape[1:])}, do not fit {name}"
         )
         batches = x.tensor_split(-(-len(x) // BATCH))
-        with running(where, WRONG_SHAPE):
+        with running(where, WRONG_SHAPE if feeding.width else WRONG_NETWORK):
             outputs: list[Any] = [module(batch.to(self.device)) for batch in batches]
         trials, failure = [], InputError(f"{name}: returns no class scores. Give a classifier.")
         for reading in readings(outputs[0], len(batches[0])):
@@ -138,23 +141,73 @@ class Trials:
         gain = np.concatenate(gains)
         return float(gain.mean() / (gain.std() / np.sqrt(len(gain)) + 1e-12))
 
+    @cached_property
+    def _screen(self) -> "Trials":
+        """On a few of the records, for the many designs that will not fit."""
+        seen, unseen = (self.rows[part][:SCREENED] for part in (self.parts[0], self.parts[-1]))
+        return Trials(
+            self.sets, seen[: len(seen) * (len(self.parts) - 1)], unseen, self.classes, self.device
+        )
+
+    def _takes(self, candidate: Candidate, feedings: Sequence[Feeding]) -> bool:
+        return any(self._screen.run(candidate, [feeding]) for feeding in feedings)
+
+    def _neighbours(self, candidate: Candidate, feeding: Feeding) -> list[Candidate]:
+        if not (neighbours := candidate.architecture.neighbours):
+            return []
+        shape = tuple(self._screen.encode(feeding).shape[1:])
+        return [Candidate(other, candidate.before) for other in neighbours(shape)]
+
+    def _promising(
+        self, candidates: Sequence[Candidate], fed: Feeding, most: int
+    ) -> list[Candidate]:
+        """In their own order. Only designs that lead on to others come in such numbers."""
+        if not any(candidate.architecture.neighbours for candidate in candidates):
+            return [*candidates]
+        screened = [own for other in candidates for own in self._screen.run(other, [fed])]
+        best = {own.candidate for own in sorted(screened, key=self._screen.score)[:most]}
+        return [candidate for candidate in candidates if candidate in best]
+
+    def _nearby(self, trial: Trial) -> list[Trial]:
+        fed = trial.feeding
+        others = self._promising(self._neighbours(trial.candidate, fed), fed, PROMISING)
+        return [own for other in others for own in self.run(other, [fed])]
+
     def choose(
         self, candidates: Sequence[Candidate], feedings: Sequence[Feeding]
     ) -> tuple[Trial, list[Trial], list[Trial]]:
         """The best trial, those that fit as well and compute the same, and those that do not."""
         # A convolutional network's padding and pooling must suit the size of its images.
-        while not (first := self.run(candidates[0], feedings)):
-            if not (candidates := candidates[1:]):
-                raise self.failures[0]
+        candidates = [*dropwhile(lambda own: not self._takes(own, feedings), candidates)] or [
+            other
+            for feeding in feedings
+            for other in self._neighbours(candidates[0], feeding)
+            if self._takes(other, [feeding])
+        ][:1]
+        if not candidates or not (first := self.run(candidates[0], feedings)):
+            raise [*self._screen.failures, *self.failures][0]
         feedings = list(dict.fromkeys(trial.feeding for trial in first))
         fed = min(first, key=self.score).feeding
-        trials = first + [trial for other in candidates[1:] for trial in self.run(other, [fed])]
+        trials = first + [
+            trial
+            for other in self._promising(candidates[1:], fed, 2 * PROMISING)
+            for trial in self.run(other, [fed])
+        ]
         if (best := min(trials, key=self.score)).candidate is not candidates[0]:
             trials += self.run(best.candidate, [other for other in feedings if other is not fed])
             best = min(trials, key=self.score)
 
+        for move in range(MOST_MOVES):
+            nearby = self._nearby(best)
+            better = min(nearby, key=self.score, default=best)
+            if not self.lead(better, best) > CLEARLY_BETTER:
+                # Of those that compute the same, the one with the usual activation is named.
+                same = [own for own in nearby if agreement(own, best) >= SAME_FUNCTION] * (move > 0)
+                trials, candidates = same + trials, [*(own.candidate for own in same), *candidates]
+                break
+            best, trials, candidates = better, nearby, [trial.candidate for trial in nearby]
         tied = [trial for trial in trials if self.lead(best, trial) < CLEARLY_BETTER]
-        alike = [trial for trial in tied if _agreement(trial, best) >= SAME_FUNCTION]
+        alike = [trial for trial in tied if agreement(trial, best) >= SAME_FUNCTION]
         usual = min(
             [own for own in alike if self.score(own) < self.score(best) + SLIGHT] or [best],
             key=lambda own: (candidates.index(own.candidate), feedings.index(own.feeding)),
@@ -163,6 +216,6 @@ class Trials:
         return usual, alike, [trial for trial in others if self.lead(best, trial) < UNCLEAR]
 
 
-def _agreement(first: Trial, second: Trial) -> float:
+def agreement(first: Trial, second: Trial) -> float:
     own = [margins(np.nan_to_num(trial.logits), trial.labels) for trial in (first, second)]
     return float(np.corrcoef(own[0], own[1])[0, 1]) if min(map(np.std, own)) > 0 else 0

@@ -1,6 +1,6 @@
 """A network's shape and forward pass, apart from any trained weights."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
@@ -18,6 +18,8 @@ class Architecture:
     build: Callable[[], nn.Module]
     saved_names: Mapping[str, str] = field(default_factory=dict)
     """For an inferred model: each tensor's name in the checkpoint, to its name here."""
+    neighbours: "Callable[[tuple[int, ...]], Iterable[Architecture]] | None" = None
+    """For an inferred model: others that take the same weights, and records of a given shape."""
 
     def seeded(self, seed: int) -> nn.Module:
         with torch.random.fork_rng(devices=[]):

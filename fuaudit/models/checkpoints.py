@@ -60,7 +60,7 @@ def read_checkpoint(source: Weights, key: str | None = None, name: str = "model"
     tensors, notes = find_weights(name, stored, key)
     if path:
         check_size(path, sum(t.nbytes for t in tensors.values()) if form == "PyTorch" else 0)
-    if any(tensor.is_quantized for tensor in tensors.values()):
+    if any(map(_is_quantised, tensors, tensors.values())):
         raise InputError(
             f"{name}: holds a quantised model. Save the float model that it was made from, or one "
             "with each weight's dequantize()."
@@ -70,6 +70,11 @@ def read_checkpoint(source: Weights, key: str | None = None, name: str = "model"
     tensors = {key: tensor.detach().cpu() for key, tensor in unwrapped(name, tensors).items()}
     digest = digest or hashlib.sha256(serialise(tensors)).hexdigest()
     return Checkpoint(name, form, tensors, digest, notes)
+
+
+def _is_quantised(name: str, tensor: Tensor) -> bool:
+    is_weight = tensor.is_floating_point() or (name.endswith("weight") and tensor.ndim > 1)
+    return tensor.is_quantized or (is_weight and tensor.element_size() == 1)
 
 
 def _main_file(path: Path) -> Path:

@@ -49,7 +49,7 @@ def infer(checkpoint: Checkpoint, activation: str | None = None) -> list[Archite
         return found
     if all(tensor.ndim <= 2 for tensor in checkpoint.tensors.values()):
         return list(_mlps(checkpoint, layers, activations))
-    found = list(convnets(layers, activations))
+    found = convnets(layers, activations)
     if found and sum(layer.is_convolution for layer in layers) < FEWEST_IN_TORCHVISION:
         return found
     return list(infer_torchvision(checkpoint)) or found

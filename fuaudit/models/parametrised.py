@@ -1,5 +1,6 @@
 """Weights that a layer computes from other tensors: pruning masks, weight norm and the like."""
 
+import re
 from collections.abc import Callable, Container
 from contextlib import suppress
 
@@ -15,6 +16,8 @@ from fuaudit.models.state import State
 HOOKS = (BasePruningMethod, WeightNorm, SpectralNorm)
 # The correlation at which weights under a mask are the before model's.
 CARRIED_OVER = 0.95
+# Or the share of a tensor that they match one by one.
+COPIED_SHARE = 0.05
 
 
 def is_parametrised(module: nn.Module) -> bool:
@@ -29,7 +32,11 @@ def make_plain(module: nn.Module) -> None:
     """Each computed weight becomes an ordinary one, with the value that it has now."""
     for layer in [*module.eval().modules()]:
         for key, hook in [*layer._forward_pre_hooks.items()]:
-            if isinstance(hook, HOOKS):
+            if isinstance(hook, SpectralNorm):
+                nn.utils.remove_spectral_norm(layer, hook.name)
+                # It leaves behind the hook that asks for its tensors.
+                layer._load_state_dict_pre_hooks.clear()
+            elif isinstance(hook, HOOKS):
                 hook.remove(layer)
                 del layer._forward_pre_hooks[key]
         if not parametrize.is_parametrized(layer):
@@ -65,18 +72,17 @@ def folded(tensors: State, but: Container[str] = ()) -> State:
     """With PyTorch's own forms as the weights that they give, unless their parts are in `but`."""
     result = dict(tensors)
     for parts, compute in _FORMS.items():
-        for kind in ("weight", "bias"):
-            first, *_ = endings = [part.format(kind) for part in parts]
-            for name in [name for name in result if f".{name}".endswith(f".{first}")]:
-                layer = name.removesuffix(first)
-                names = [layer + ending for ending in endings]
-                if name in but or layer + kind in result or not {*names} <= result.keys():
-                    continue
-                # Parts that do not fit each other stay, and are then reported as unknown.
-                with suppress(RuntimeError, IndexError):
-                    weight = compute(*(result[part].float() for part in names))
-                    result[layer + kind] = weight.to(result[name].dtype)
-                    result = {key: tensor for key, tensor in result.items() if key not in names}
+        first = re.compile(rf"(.*\.|){re.escape(parts[0]).replace(re.escape('{}'), '([^.]+)')}")
+        for match in [*filter(None, map(first.fullmatch, result))]:
+            name, (layer, kind) = match[0], match.groups()
+            names = [layer + part.format(kind) for part in parts]
+            if name in but or layer + kind in result or not {*names} <= result.keys():
+                continue
+            # Parts that do not fit each other stay, and are then reported as unknown.
+            with suppress(RuntimeError, IndexError):
+                weight = compute(*(result[part].float() for part in names))
+                result[layer + kind] = weight.to(result[name].dtype)
+                result = {key: tensor for key, tensor in result.items() if key not in names}
     return result
 
 
@@ -95,9 +101,14 @@ def kept_under_masks(before: State, after: State) -> int:
     for name in (key.removesuffix("_mask") for key in after if key.endswith("_mask")):
         stored, hidden = after.get(f"{name}_orig"), after[f"{name}_mask"] == 0
         if stored is not None and name in old and old[name].shape == stored.shape == hidden.shape:
-            hidden &= old[name] != 0
-            values = (tensor[hidden].float() for tensor in (old[name], stored))
-            count += int(hidden.sum()) * bool(
-                torch.cosine_similarity(next(values), next(values), 0) > CARRIED_OVER
-            )
+            count += _carried_over(old[name].float(), stored.float(), hidden & (old[name] != 0))
     return count
+
+
+def _carried_over(old: Tensor, stored: Tensor, hidden: Tensor) -> int:
+    if torch.cosine_similarity(old[hidden], stored[hidden], 0) > CARRIED_OVER:
+        return int(hidden.sum())
+    same = (old == stored).reshape(len(old), -1)
+    # Two trainings from one seed share the weights of inputs and units that never learn.
+    copies = int((same & hidden.view_as(same) & ~same.all(0) & ~same.all(1, keepdim=True)).sum())
+    return copies * (copies > COPIED_SHARE * old.numel())

@@ -74,10 +74,11 @@ def torchvision_variants(name: str, checkpoint: Checkpoint) -> list[Architecture
     has_statistics = any("running_" in key for key in tensors) or not checkpoint.is_named
     if "resn" in name and not has_statistics:
         changes = {
-            f", with GroupNorm of {groups} groups in place of BatchNorm": {
-                "norm_layer": partial(_group_norm, groups)
+            f", with GroupNorm of {groups} {unit} in place of BatchNorm": {
+                "norm_layer": partial(_group_norm, groups, unit)
             }
-            for groups in GROUPS
+            for unit in ("groups", "channels a group")
+            for groups in (GROUPS if unit == "groups" else (16, 8, 4))
         }
     build = partial(torchvision_model, name, head_shape(checkpoint)[0], **options)
     return [
@@ -89,7 +90,8 @@ def torchvision_variants(name: str, checkpoint: Checkpoint) -> list[Architecture
     ]
 
 
-def _group_norm(groups: int, channels: int) -> nn.Module:
+def _group_norm(count: int, unit: str, channels: int) -> nn.Module:
+    groups = count if unit == "groups" else channels // count
     return nn.GroupNorm(math.gcd(groups, channels), channels)
 
 

@@ -43,6 +43,7 @@ STILL_DELETED = {
     Verdict.PASS: "Nothing shows that the new model holds records that other requests removed.",
     Verdict.FAIL: "No. The new model holds records that an earlier request removed.",
     Verdict.INCONCLUSIVE: "This audit cannot tell.",
+    Verdict.SKIPPED: "This was not tested, since their records or the first model are gone.",
 }
 USEFUL = {
     Verdict.PASS: "Yes.",

@@ -32,6 +32,8 @@ class Unlearner(Options):
     """The way of training that it brings, if any."""
     family: ClassVar[str | None] = Engine.family
     """The models that it is for. None is any."""
+    is_exact: ClassVar[bool] = False
+    """Whether nothing that was trained on the records goes into its result."""
     counts_rounds: ClassVar[bool] = True
     """Whether all its work goes through the deletion, so that a cost of 0 is really none."""
 

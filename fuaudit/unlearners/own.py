@@ -13,6 +13,7 @@ from fuaudit import progress
 from fuaudit.engine.precision import as_by_default
 from fuaudit.engine.task import Program, at_once
 from fuaudit.errors import InputError
+from fuaudit.models.parametrised import folded
 from fuaudit.models.state import State, on_device
 from fuaudit.unlearners.base import Unlearner
 from fuaudit.unlearners.deletion import Deletion, Need
@@ -71,7 +72,10 @@ class Own(Unlearner):
                 raise InputError(
                     f"{self.label}: gives a {type(returned).__name__}. Return the model."
                 )
-        return at_once(on_device(dict(module.state_dict()), engine.device))
+            # A function may have pruned the module, or changed its layers.
+            checked = engine.architecture.seeded(0)
+            checked.load_state_dict(folded(module.state_dict(), but=deletion.before))
+        return at_once(on_device(dict(checked.state_dict()), engine.device))
 
 
 def _count_passes(_: nn.Module, inputs: tuple[Any, ...]) -> None:

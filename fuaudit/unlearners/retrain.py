@@ -14,6 +14,7 @@ class Retrain(Unlearner):
     name = "retrain"
     summary = "Trains again from new initial weights, without the records"
     actor = "all clients"
+    is_exact = True
     needs = frozenset({Need.RETAINED})
     family = None
 

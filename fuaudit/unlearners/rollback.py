@@ -12,6 +12,7 @@ class Rollback(Unlearner):
     name = "rollback"
     summary = "Redoes the rounds since the records were first used"
     actor = "all clients"
+    is_exact = True
     needs = frozenset({Need.GLOBALS, Need.RETAINED})
 
     def unlearn(self, deletion: Deletion) -> Program[State]:

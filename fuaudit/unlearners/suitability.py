@@ -50,8 +50,8 @@ class Situation:
             return f"can only remove a whole {' or '.join(sorted(method.scopes))}"
         if method.scheme not in (None, scheme):
             return f"needs a model made by `train --scheme {method.scheme}`"
-        if self.is_erased and Need.FORGOTTEN in method.needs:
-            return "needs the records to forget, and some were erased from the data"
+        if self.is_erased and (edits or Need.FORGOTTEN in method.needs):
+            return "edits a model that holds the records, and some were erased from the data"
         if self.is_purged and (
             method.history_level != "none" or {Need.CLUSTERS, Need.OWN_STATE} & method.needs
         ):

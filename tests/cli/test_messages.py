@@ -24,7 +24,7 @@ UNREACHED = {
     "report": {"read_checkpoint"},
     # It only describes these.
     "list": {"UNLEARNERS", "FAMILIES", "MODELS", "ATTACKS", "choose_attacks"},
-    "purge": {"UNLEARNERS", "read_data"},
+    "purge": {"UNLEARNERS", "FAMILIES", "read_data"},
 } | dict.fromkeys(("train", "compare", "verifi"), frozenset({"find_weights"}))
 
 

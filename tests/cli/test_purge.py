@@ -90,7 +90,11 @@ def test_every_method_serves_a_run_with_erased_records_or_says_why_not(table):
     compared = fuaudit.compare(forget="client:west", seeds=1, audit=False).methods
     assert [own.reason for own in compared if own.status == "failed"] == []
     with pytest.raises(fuaudit.InputError, match=r"some were erased.*can use retrain"):
-        fuaudit.unlearn("ascent", force=True)
+        fuaudit.unlearn("finetune", force=True)
+    made = fuaudit.unlearn("finetune", forget="client:west", continue_=True)
+    assert (
+        fuaudit.attack(made.before, made.after, **QUICK).checks["brought_back"].verdict == "skipped"
+    )
     assert len(compared) == len(UNLEARNERS)
 
 
@@ -113,3 +117,11 @@ def test_a_purge_does_what_it_can_without_the_data(table):
     assert any("--data" in own.holds for own in result.remaining)
     fuaudit.purge(data="moved.csv")
     assert b"east" not in words_in("private")
+
+
+def test_where_clients_own_columns_no_record_is_purged(in_empty):
+    fuaudit.unlearn("revfrf", data=people(), label="income", drop=["id"], clients=2)
+    Path("copy.pt").write_text("of some model")
+    remaining = {own.path.name: own.holds for own in fuaudit.purge().remaining}
+    assert ("columns" in remaining["data.parquet"], "copy.pt" in remaining) == (True, True)
+    assert len(pd.read_parquet("private/data.parquet")) == 400

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file, save_file
+from torch.nn.utils import prune
 
 import fuaudit
 from fuaudit.federated.ledger import Ledger
@@ -103,3 +104,34 @@ def test_a_history_that_cannot_fit_is_refused_at_once(in_empty, refused):
     line = refused("train --dir big --model mlp:8192 --clients 2000 --rounds 100000")
     assert "PB" in line
     assert not Path("big").exists()
+
+
+def test_a_small_request_is_not_averaged_away_by_a_large_one(in_run):
+    fuaudit.unlearn("retrain", forget=["client:0", "client:1"], force=True)
+    options = {"forget": "client:2,random:0.4", "continue_": True, "settings": {"rounds": 1}}
+    made = fuaudit.unlearn("finetune", **options)
+    assert fuaudit.attack(BEFORE, made.after, **QUICK).checks["brought_back"].verdict in (
+        "inconclusive",
+        "fail",
+    )
+
+
+def test_a_method_that_does_nothing_takes_no_record_out_of_later_audits(in_new_run):
+    fuaudit.unlearn("finetune", settings={"rounds": 0}, forget="client:1", experiment=True)
+    made = fuaudit.unlearn("retrain", forget=["client:1", "client:2"])
+    assert fuaudit.attack(BEFORE, made.after, shadows=0).records["forget"] == 800
+
+
+def test_an_audit_from_files_beside_a_run_does_not_overlook_its_requests(in_run, digits):
+    theirs = by_someone_else(fuaudit.unlearn("retrain", forget="client:1", experiment=True))
+    sets = {"forget": [own[:100] for own in digits], "shadow": [own[100:900] for own in digits]}
+    result = fuaudit.attack(BEFORE, theirs, shadows=0, **sets)
+    assert result.checks["brought_back"].verdict == "inconclusive"
+
+
+def test_your_own_method_may_prune_the_model(in_run):
+    def pruning(model, forget, retain):
+        prune.l1_unstructured(model.fc1, "weight", 0.5)
+
+    weight = load_file(fuaudit.unlearn(pruning, force=True).after)["fc1.weight"]
+    assert (weight == 0).float().mean() == 0.5

@@ -280,3 +280,18 @@ def test_dates_are_read_where_the_column_shows_their_order(form):
     days = pd.date_range("2019-05-01", periods=60).strftime(form)
     data = read_data(pd.DataFrame({"joined": days, "y": 1}))
     assert np.flatnonzero(matching(data, "joined < 2019-06-01")).tolist() == [*range(31)]
+
+
+def test_one_odd_cell_changes_no_other_match(in_empty):
+    table = pd.DataFrame(
+        {"id": ["aB1", "Ab1", "cd2"], "when": ["2019-06-01 08:00", "unknown", "2019-06-01"], "y": 1}
+    )
+    (in_empty / "ids.txt").write_text("aB1\nCD2")
+    for condition in ("id in ids.txt", "when = 2019-06-01"):
+        assert matching(read_data(table), condition).tolist() == [True, False, True]
+    with pytest.raises(InputError, match="two ways"):
+        matching(
+            read_data(table.assign(when=["06.13.2019", "01.12.2019", ""])), "when < 2019-06-01"
+        )
+    with pytest.raises(InputError, match="lost digits"):
+        matching(read_data(table.assign(id=[1.5e18, None, 1])), "id = 1500000000000000000")

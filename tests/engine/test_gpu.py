@@ -72,14 +72,14 @@ def graphed(monkeypatch):
     capturing, replays = [], []
 
     class Recording(graphs.Replayed):
-        def __init__(self, step, state):
+        def __init__(self, step, *more):
             def recorded(*inputs):
                 if not capturing:
                     return step(*inputs)
                 replay = Recording.captured(step)
                 capturing[0].replay = lambda: replays.append(replay(*inputs))
 
-            super().__init__(recorded, state)
+            super().__init__(recorded, *more)
 
     @contextmanager
     def capture(graph, stream):
@@ -128,13 +128,13 @@ def test_a_step_is_replayed_only_if_that_trains_as_a_plain_one(graphed, recipe, 
 class Noisy(nn.Module):
     def __init__(self, draw):
         super().__init__()
-        self.draw, self.layers = draw, dense()
+        self.draw, self.layers, self.rng = draw, dense(), np.random.default_rng(0)
 
     def forward(self, x):
-        return self.layers(x * (1 + 1e-9 * self.draw()))
+        return self.layers(x * (1 + 1e-9 * (self.draw or self.rng.random)()))
 
 
-@pytest.mark.parametrize("draw", [random.random, np.random.rand])
+@pytest.mark.parametrize("draw", [random.random, np.random.rand, None])
 def test_a_step_that_draws_on_pythons_randomness_is_never_captured(graphed, draw):
     replays, engine = graphed(), toy_engine(lambda: Noisy(draw))
     engine.train([Task(engine.initial(0), np.arange(60), RECIPES[0], 0)])
@@ -282,3 +282,13 @@ def test_a_gpu_gives_the_cpus_verdicts(in_run, after):
         assert results[0].checks[name].verdict == results[1].checks[name].verdict
     areas = [own.checks["deletion_auc"].value for own in results]
     assert areas[0] == pytest.approx(areas[1], abs=0.02)
+
+
+def test_an_audit_runs_for_a_caller_who_sets_the_precision_the_newer_way(in_run):
+    convolutions = torch.backends.cudnn.conv
+    usual, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        assert fuaudit.attack(*PAIR, shadows=2, attacks=[], workers=1).checks["influence"].value
+        assert convolutions.fp32_precision == "ieee"
+    finally:
+        convolutions.fp32_precision = usual

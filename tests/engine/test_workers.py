@@ -130,8 +130,8 @@ import sys
 from ray.cluster_utils import Cluster
 
 cluster = Cluster()
-cluster.add_node(include_dashboard=False, ray_client_server_port=int(sys.argv[1]))
-print(cluster.add_node().all_processes["raylet"][0].process.pid, flush=True)
+cluster.add_node(num_cpus=0, include_dashboard=False, ray_client_server_port=int(sys.argv[1]))
+print(cluster.add_node(num_cpus=2).all_processes["raylet"][0].process.pid, flush=True)
 input()
 """
 
@@ -144,6 +144,8 @@ def cluster():
     with keeping_to_this_machine(), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # Or it would leave its address where any later Ray looks for a cluster to join.
         os.environ["RAY_TMPDIR"] = folder
+        # Ray's client server forks while gRPC's threads run, and gRPC's fork handlers can hang it.
+        os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
         parent = psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         try:
             yield f"ray://127.0.0.1:{port}", psutil.Process(int(parent.stdout.readline()))
@@ -164,10 +166,17 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(in_run, loca
 
     options = ["--shadows=8", "--no-cache", "--workers", address, "--json=result.json", "--no-gate"]
     command = [sys.executable, "-m", "fuaudit", "attack", *PAIR, *options]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        until(working).kill()
-        assert "forgotten ones too, go to" in process.communicate(timeout=180)[1]
-    assert process.returncode == 0
+    for _ in range(3):
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            worker = until(lambda: working() or process.poll() is not None)
+            if worker is not True:
+                worker.kill()
+            said = process.communicate(timeout=180)[1]
+        # That is the cluster's own failure to start a session, before any work is sent.
+        if "Initialization failure from server" not in said:
+            break
+    assert (worker is not True, process.returncode) == (True, 0), said
+    assert "forgotten ones too, go to" in said
     result = read_result(Path("result.json"))
     assert figures(result) == pytest.approx(local, abs=0.01)
 

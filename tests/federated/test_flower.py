@@ -236,3 +236,11 @@ def test_the_mean_of_many_clients_is_known_in_a_tensor_that_never_moves(in_empty
 
     play(newer.FedAvg(fraction_train=0), [range(1, 400)], state_of=partly_frozen)
     assert Recording.read(Path("run")).obstacle is None
+
+
+def test_a_request_follows_on_though_more_clients_have_joined(in_empty):
+    named = {"name_key": "num-examples"}
+    last = play(newer.FedAvg(fraction_train=0), [[1, 2, 3]], **named)
+    fuaudit.unlearn("fedaccum", forget="client:1", dir="run")
+    play(newer.FedAvg(fraction_train=0), [[None, 4, 5, 6]], last, **named)
+    assert fuaudit.unlearn("fedaccum", forget="client:2", dir="run", continue_=True).forgotten == 2

@@ -49,6 +49,7 @@ def case_of(pair, people, **more):
         ("occupation", str.lower),
         ("income", str.lower),
         ("sex", lambda _: "Emale"),
+        ("sex", lambda _: "G"),
         ("occupation", lambda text: "A" + text),
         ("occupation", lambda _: ""),
         ("age", lambda _: "\uff14\uff10"),
@@ -82,3 +83,10 @@ def test_groups_are_told_apart_as_written_in_every_file(in_empty, pair):
     names = [f"{n // 2:05}" if n % 2 else str(n // 2) for n in range(len(pair[1]) - 1)]
     case = case_of(pair, pair[1].assign(person=[*names, "A17"]), group="person")
     assert len(np.unique(case.people)) == len(pair[1])
+
+
+@pytest.mark.parametrize("pair", ["numbered"], indirect=True)
+def test_a_list_of_columns_settles_numbered_categories(in_empty, pair):
+    (in_empty / "inputs.txt").write_text("\n".join(COLUMNS[:-1]))
+    case = case_of(pair, pair[1], columns="inputs.txt")
+    np.testing.assert_allclose(case.learner.records.x, pair[2], atol=1e-5)

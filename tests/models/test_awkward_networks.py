@@ -15,7 +15,9 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 
 import fuaudit
+from fuaudit.api.pairs import read_pair
 from fuaudit.models.checkpoints import read_checkpoint
+from fuaudit.models.parametrised import folded, kept_under_masks
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -101,6 +103,9 @@ def test_a_file_that_cannot_be_audited_is_named_for_what_it_is(in_empty):
         {"0.scale": torch.ones(()), "0._packed_params._packed_params": (weight, None)}, "q.pt"
     )
     np.savez("flower.npz", np.fromiter([np.ones((3, 4)), np.ones(3)], object))
+    for kind in (torch.int8, torch.float8_e4m3fn):
+        with pytest.raises(fuaudit.InputError, match="a quantised model"):
+            read_checkpoint({"0.weight": torch.ones(3, 4).to(kind), "0.scale": torch.ones(())})
     for name, cause in {
         "q.pt": "a quantised model",
         "flower.npz": r"savez\(path, \*arrays",
@@ -143,9 +148,9 @@ def sets(digits):
     return {name: (x[rows], y[rows]) for name, rows in parts.items()}
 
 
-def fitted(seed, change, *parts):
+def fitted(seed, build, *parts):
     torch.manual_seed(seed)
-    model, (x, y) = mlp(change), map(torch.cat, zip(*parts, strict=True))
+    model, (x, y) = build(), map(torch.cat, zip(*parts, strict=True))
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(15):
         for rows in torch.randperm(len(y)).split(64):
@@ -158,10 +163,10 @@ def fitted(seed, change, *parts):
 RECIPE = {"optimizer": "adam", "lr": 0.01, "epochs": 15, "batch_size": 64, "shadows": 4}
 
 
-@pytest.mark.parametrize("kind", ["masks", "weight norm", "your own"])
+@pytest.mark.parametrize("kind", ["masks", "older spectral norm", "your own"])
 def test_the_weights_that_a_model_computes_are_attacked_like_any_others(in_empty, sets, kind):
-    before = fitted(0, COMPUTED[kind], sets["forget"], sets["retain"])
-    after = fitted(1, COMPUTED[kind], sets["retain"])
+    before = fitted(0, partial(mlp, COMPUTED[kind]), sets["forget"], sets["retain"])
+    after = fitted(1, partial(mlp, COMPUTED[kind]), sets["retain"])
     result = fuaudit.attack(before, after, attacks=["gradient-alignment"], **sets, **RECIPE)
     assert result.checks["reconstructed"].verdict == "pass"
     assert abs(result.checks["influence"].value) < 0.5
@@ -170,9 +175,9 @@ def test_the_weights_that_a_model_computes_are_attacked_like_any_others(in_empty
 
 @pytest.mark.parametrize("is_retrained", [True, False])
 def test_a_pruned_after_model_is_audited_and_may_hide_no_old_weights(in_empty, sets, is_retrained):
-    before = fitted(0, None, sets["forget"], sets["retain"])
+    before = fitted(0, mlp, sets["forget"], sets["retain"])
     torch.save(before.state_dict(), "old.pt")
-    after = fitted(0, None, sets["retain"]) if is_retrained else before
+    after = fitted(0, mlp, sets["retain"]) if is_retrained else before
     prune.l1_unstructured(after.a, "weight", 0.3)
     torch.save(after.state_dict(), "new.pt")
     result = fuaudit.attack(Path("old.pt"), Path("new.pt"), **sets, **RECIPE)
@@ -197,3 +202,44 @@ def test_every_method_serves_a_run_with_computed_weights_or_says_why_not(in_empt
     }
     compared = fuaudit.compare(seeds=1, audit=False, **options).methods
     assert [own.reason for own in compared if own.status == "failed"] == []
+
+
+def test_a_pruned_recurrent_layer_is_read_as_a_dense_one():
+    layer = prune.l1_unstructured(nn.GRU(3, 4), "weight_hh_l0", 0.5)
+    assert folded(layer.state_dict())["weight_hh_l0"].equal(layer.weight_hh_l0)
+
+
+UNUSUAL = {
+    "padded once": lambda: (
+        *block(1, 6, 3, padding=1),
+        pool(),
+        *block(6, 8, 3),
+        pool(),
+        *head(32, 10),
+    ),
+    "pooled early": lambda: (*block(1, 8, 3), pool(), *block(8, 8, 3), *head(128, 10)),
+    "norm last": lambda: (*block(1, 8, 3, padding=1), nn.BatchNorm2d(8), pool(), *head(392, 10)),
+    "tanh head": lambda: (*block(1, 8, 3), pool(), *head(288, 32), nn.Tanh(), nn.Linear(32, 10)),
+}
+
+
+@pytest.mark.parametrize("kind", UNUSUAL)
+def test_the_data_leads_to_a_convolutional_networks_own_design(in_empty, sets, kind):
+    images = {name: (x.view(-1, 1, 14, 14), y) for name, (x, y) in sets.items()}
+    model = fitted(0, lambda: nn.Sequential(*UNUSUAL[kind]()), images["forget"], images["retain"])
+    state = model.eval().state_dict()
+    images["activation"] = "relu" if kind == "pooled early" else None
+    case = read_pair(state, state, None, {"shadows": 0}, None, None, None, "cpu", images).case
+    found = case.engine.logits(case.before, case.forget)
+    # A leaky ReLU may fit as well as a plain one.
+    assert np.corrcoef(found.ravel(), model(images["forget"][0]).detach().ravel())[0, 1] > 0.999
+
+
+def test_a_second_pruning_does_not_dilute_old_weights_under_the_first():
+    rng = torch.Generator().manual_seed(0)
+    old, new, draws = torch.randn(3, 40, 50, generator=rng)
+    after = {
+        "a.weight_orig": torch.where(draws < -1, old, new),
+        "a.weight_mask": (draws > 0).float(),
+    }
+    assert kept_under_masks({"a.weight": old}, after) == (draws < -1).sum()
