@@ -60,7 +60,8 @@ def spelling(value: object) -> str:
 
 def identity(value: object) -> str:
     """One spelling for an identifier. Case and a closing `.0` are ignored, but 007 is not 7."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", _folded(spelling(value)))
+    text = _folded(spelling(value))
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", text) if "." in text else text
 
 
 def is_code(text: str) -> bool:

@@ -45,7 +45,7 @@ def matching(data: Dataset, condition: str) -> Mask:
 def equal_to(source: str, column: pd.Series, values: Collection[str]) -> Mask:
     """Values are text, so 007 is not 7. A plain number that no cell spells so matches by value."""
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
-    spelt = pd.Series([identity(value) for value in distinct])
+    spelt = pd.Series([identity(value) for value in distinct.tolist()])
     wanted = set(map(identity, values))
     same = spelt.isin(wanted)
     if unspelt := wanted - set(spelt):

@@ -79,13 +79,13 @@ def _numbered(digests: Array) -> pd.MultiIndex:
 
 def record_digests(data: Dataset) -> Array:
     """They outlast saving the file again, in any form and with its columns in any order."""
-    columns, arrays = [data.labels], []
+    columns = [data.labels]
     if isinstance(data.features, pd.DataFrame):
         columns += [data.features[name] for name in sorted(data.features, key=column_key)]
-    else:
-        arrays.append(np.ascontiguousarray(data.features))
-    arrays.append(np.column_stack([_cell_digests(column) for column in columns]))
-    records = (b"".join(part.tobytes() for part in parts) for parts in zip(*arrays, strict=True))
+    cells = np.column_stack([_cell_digests(column) for column in columns])
+    records = (row.tobytes() for row in cells)
+    if not isinstance(data.features, pd.DataFrame):
+        records = (x.tobytes() + y for x, y in zip(data.features, records, strict=True))
     return np.asarray(np.frombuffer(b"".join(map(_digest, records)), "<u8") | np.uint64(1))
 
 
