@@ -10,7 +10,7 @@ from fuaudit.api.pairs import ReadPair
 from fuaudit.api.run_pair import case_in
 from fuaudit.arrays import Rows
 from fuaudit.audit.audit import audit
-from fuaudit.audit.checks import CHECKS
+from fuaudit.audit.checks import CHECKS, skipped
 from fuaudit.audit.result import Check, Verdict
 from fuaudit.data.requests import Request
 from fuaudit.errors import InputError
@@ -44,7 +44,7 @@ def check_brought_back(pair: ReadPair) -> Check | None:
         if entry or _records(pair, deleted.rows) == len(pair.case.forget):
             return None
         remedy = "Give all their records as --forget, or audit it in the run, without --shadow."
-        return _unsettled(Verdict.INCONCLUSIVE, UNKNOWN.format(remedy))
+        return _inconclusive(UNKNOWN.format(remedy))
     parts = [*_apart([*earlier, entry] if entry else earlier)]
     parts = [part for part in parts if not np.array_equal(part.rows, pair.case.forget)]
     if not parts:
@@ -57,13 +57,13 @@ def check_brought_back(pair: ReadPair) -> Check | None:
         return _check(Verdict.FAIL, count)
     doubts = [check for _, check in found if check.verdict != Verdict.PASS]
     if doubts and not (entry and entry.method in UNLEARNERS):
-        return _unsettled(Verdict.INCONCLUSIVE, UNKNOWN.format(doubts[0].reason))
+        return _inconclusive(UNKNOWN.format(doubts[0].reason))
     # A bundled method never trains on them again, so here only a sign of them withholds a pass.
     if signs := [own for own in doubts if (own.low or 0) > 0 and (own.value or 0) > own.limit]:
         reason = f"One request's records have an influence of {signs[0].value:.2f} by themselves."
-        return _unsettled(Verdict.INCONCLUSIVE, f"{reason} Retraining would settle it.")
+        return _inconclusive(f"{reason} Retraining would settle it.")
     if any(check.reason == GONE for check in doubts):
-        return _unsettled(Verdict.SKIPPED, f"Earlier requests could not be audited again. {GONE}")
+        return skipped(0, f"Earlier requests could not be audited again. {GONE}")
     return _check(Verdict.PASS, 0)
 
 
@@ -76,13 +76,13 @@ def _removed_exactly(ledger: Ledger, entry: Entry | None) -> list[int]:
     return []
 
 
-def _unsettled(verdict: Verdict, reason: str) -> Check:
-    return Check(limit=0, verdict=verdict, reason=reason)
+def _inconclusive(reason: str) -> Check:
+    return Check(limit=0, verdict=Verdict.INCONCLUSIVE, reason=reason)
 
 
 def later_requests(pair: ReadPair) -> list[str]:
     """A note, if the after model is older than some."""
-    if pair.entry and len(pair.ledger.returning(pair.entry.request.rows)):
+    if pair.entry and not pair.ledger.is_kept_by(pair.entry.request):
         return ["The after model does not keep all of this folder's requests: do not release it."]
     return []
 
@@ -91,7 +91,7 @@ def _records(pair: ReadPair, rows: Rows) -> int:
     """In a recording, a row stands for a client."""
     if not holds_recording(pair.folder):
         return len(rows)
-    return round(float(np.array([*Recording.read(pair.folder).sizes.values()])[rows].sum()))
+    return Recording.read(pair.folder).record_count(rows)
 
 
 def _check(verdict: Verdict, count: int) -> Check:
@@ -117,7 +117,7 @@ def _apart(entries: list[Entry]) -> Iterator[Request]:
 def _influence(pair: ReadPair, run: Run, part: Request) -> Check:
     """From the run's before model, which holds every request's records."""
     if np.isin(part.rows, run.erased).any() or not (run.folder / BEFORE).exists():
-        return _unsettled(Verdict.INCONCLUSIVE, GONE)
+        return _inconclusive(GONE)
     # References have none of the records that the after model should be without.
     without = pair.entry.rows if pair.entry else run.ledger.returning(part.rows)
     others = np.setdiff1d(np.union1d(without, pair.case.forget), part.rows)
@@ -134,4 +134,4 @@ def _influence(pair: ReadPair, run: Run, part: Request) -> Check:
     try:
         return audit(case, options, pair.limits, {}).checks["influence"]
     except InputError as error:
-        return _unsettled(Verdict.INCONCLUSIVE, str(error))
+        return _inconclusive(str(error))

@@ -138,7 +138,7 @@ def defend(
 
 
 def _refuse_bringing_back(pair: ReadPair) -> None:
-    if pair.entry and len(pair.ledger.returning(pair.entry.request.rows)):
+    if pair.entry and not pair.ledger.is_kept_by(pair.entry.request):
         raise InputError(
             f"{pair.folder}: has deleted records that this after model holds, and no defense "
             "takes them out. Give the last after model."

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from fuaudit.api.saving import check_destination
+from fuaudit.api.saving import Origin, check_destination
 from fuaudit.arrays import Rows
 from fuaudit.data.requests import FORMS, Request
+from fuaudit.defenses.base import Defense
 from fuaudit.errors import FILES_READ, InputError, some
 from fuaudit.federated.folder import AFTER, BEFORE
 from fuaudit.federated.ledger import Entry, Ledger, holds_model
+from fuaudit.federated.run import Run
 from fuaudit.files import PathLike
 from fuaudit.unlearners import UNLEARNERS
 from fuaudit.unlearners.base import Unlearner, Uploaded
@@ -43,6 +45,19 @@ class Erasure:
         if self.is_experiment:
             return EXPERIMENT
         return f"after-{len(self.earlier) + 1}.safetensors" if self.earlier else AFTER
+
+    def origin(
+        self, method: Unlearner, defenses: Sequence[Defense] = (), run: Run | None = None
+    ) -> Origin:
+        return Origin(
+            self.whole,
+            method,
+            defenses,
+            self.earlier,
+            run,
+            self.is_experiment,
+            start=self.start_sha256,
+        )
 
 
 @dataclass(frozen=True)
@@ -89,7 +104,7 @@ def request_on_record(ledger: Ledger, is_experiment: bool) -> Request:
 def plan_erasure(ledger: Ledger, request: Request, order: Order) -> Erasure:
     deleted, is_experiment = ledger.deleted, order.is_experiment
     if not order.continues:
-        if deleted and len(ledger.returning(request.rows)) and not is_experiment:
+        if deleted and not ledger.is_kept_by(request) and not is_experiment:
             raise InputError(
                 "This would bring back what earlier requests removed "
                 f"({_named(deleted, request)}). "

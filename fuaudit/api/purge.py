@@ -152,15 +152,16 @@ def _models(ledger: Ledger) -> Iterator[Remnant]:
         yield Remnant(path=before, holds="The deleted records. Delete it once the audit is done.")
     if not last:
         return
+    current = last[0].sha256, ledger.file_of(last[0])
     paths = {ledger.run / entry.file for entry in ledger.entries}
     paths |= {path for path in ledger.run.iterdir() if path.suffix in CHECKPOINTS}
     for path in sorted(path for path in paths - {before} if path.is_file()):
         entry = ledger.entry_of(sha256(path, is_input=False))
         if not entry:
             yield Remnant(path=path, holds="Not known: the run has no entry for this checkpoint.")
-        elif len(ledger.returning(entry.request.rows)):
+        elif not ledger.is_kept_by(entry.request):
             yield Remnant(path=path, holds="Deleted records, since it does not keep every request.")
-        elif (entry.sha256, path) != (last[0].sha256, ledger.file_of(last[0])):
+        elif (entry.sha256, path) != current:
             holds = "Another model for the same requests, which may still hold their records."
             yield Remnant(path=path, holds=holds)
 

@@ -12,7 +12,7 @@ from fuaudit.api.arguments import FEEDING, UnlearnArguments, settings_for, with_
 from fuaudit.api.erasure import Erasure, Order, plan_erasure
 from fuaudit.api.run_pair import case_in
 from fuaudit.api.runs import request_in, run_in, seed_for, situation_of
-from fuaudit.api.saving import Origin, save_after
+from fuaudit.api.saving import save_after
 from fuaudit.api.train import train_run
 from fuaudit.api.unlearn_recorded import unlearn_recorded
 from fuaudit.api.unlearn_result import UnlearnResult
@@ -149,15 +149,7 @@ def _unlearn_in(
         work = len(retained) * unlearner.epochs(federation)
         with progress.stage(f"Unlearning with {unlearner.label}", work):
             outcome = carry_out(defended(unlearner, defenses, new_secret()), deletion)
-    origin = Origin(
-        erasure.whole,
-        unlearner,
-        defenses,
-        erasure.earlier,
-        run,
-        order.is_experiment,
-        start=erasure.start_sha256,
-    )
+    origin = erasure.origin(unlearner, defenses, run)
     digest = None
     if sent and isinstance(unlearner, Uploaded) and outcome.tally.upload:
         cut_short = replace(origin, method=unlearner.until_upload(), is_upload=True)

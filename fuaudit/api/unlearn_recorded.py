@@ -10,7 +10,7 @@ import torch
 
 from fuaudit.api.arguments import in_memory
 from fuaudit.api.erasure import Order, plan_erasure, request_on_record
-from fuaudit.api.saving import Origin, save_after
+from fuaudit.api.saving import save_after
 from fuaudit.api.sources import function, read_named
 from fuaudit.api.unlearn_result import UnlearnResult
 from fuaudit.arrays import Rows
@@ -108,15 +108,6 @@ def unlearn_recorded(
     outcome = carry_out(method, deletion)
 
     after = engine.architecture.as_saved(outcome.after) if engine else outcome.after
-    origin = Origin(
-        erasure.whole,
-        method,
-        (),
-        erasure.earlier,
-        None,
-        order.is_experiment,
-        start=erasure.start_sha256,
-    )
     recording.write(folder)  # In the format that has the entry's form.
     stages = {"before": before, "after": outcome.after}
     return UnlearnResult(
@@ -124,8 +115,8 @@ def unlearn_recorded(
         settings=method.settings(),
         before=erasure.start,
         after=path,
-        sha256=save_after(ledger, path, after, origin),
-        forgotten=round(sum(np.array([*recording.sizes.values()])[now])),
+        sha256=save_after(ledger, path, after, erasure.origin(method)),
+        forgotten=recording.record_count(now),
         holders=len(now),
         accuracy={
             name: Accuracies(forget=None, retain=None, test=engine.usefulness(state, server))

@@ -30,10 +30,8 @@ def score_checks(
             return skipped(limit, "The attacker holds only the after model.")
         parts = sample.split(scores)
         estimate = for_groups(measure(*parts), parts, sample.split(sample.groups), (0, 1))
-        judged, fewest = (
-            judge(name, estimate, limit, records, NO_SCORES),
-            fewest_negatives(FALSE_POSITIVE_RATE),
-        )
+        judged = judge(name, estimate, limit, records, NO_SCORES)
+        fewest = fewest_negatives(FALSE_POSITIVE_RATE)
         if measure is found and judged.verdict == Verdict.INCONCLUSIVE and len(parts[1]) < fewest:
             reason = (
                 f"A rate at 1% false alarms needs {fewest} holdout records, not {len(parts[1])}."

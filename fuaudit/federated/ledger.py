@@ -107,6 +107,10 @@ class Ledger:
         """The deleted rows that a model would hold, if it were without only these."""
         return np.setdiff1d(self.deleted.rows, without) if self.deleted else without[:0]
 
+    def is_kept_by(self, request: Request) -> bool:
+        """Whether a model without this request's records is without all the deleted ones."""
+        return not len(self.returning(request.rows))
+
     def entry_of(self, model: str) -> Entry | None:
         """The last for the model with this hash. If it answers several requests, it has all."""
         same = [entry for entry in self.entries if entry.sha256 == model]

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from pydantic import Field
 
+from fuaudit.arrays import Rows
 from fuaudit.data.tensors import load_tensors, save_tensors
 from fuaudit.errors import InputError, some
 from fuaudit.federated.folder import (
@@ -40,6 +41,10 @@ class Recording(Contents):
     updates: int = 0
     obstacle: str | None = None
     """Why the history cannot take a client out again."""
+
+    def record_count(self, clients: Rows) -> int:
+        sizes = [*self.sizes.values()]
+        return round(sum(sizes[client] for client in clients))
 
 
 class Recorder:

@@ -114,10 +114,8 @@ def _scatter(
     ]
     for (_, x, own), (mark, colour) in zip(points, marks, strict=True):
         axes.plot(x, own.value or 0, mark, color=colour, zorder=3)
-    allowed = None
-    for check in [own for *_, own in points if isinstance(own, Check)][:1]:
-        floor, ceiling = CHECKS[name].allowed(check.limit)
-        allowed = floor, ceiling
+    checks = [own for *_, own in points if isinstance(own, Check)]
+    allowed = CHECKS[name].allowed(checks[0].limit) if checks else None
     axes.set_title(
         f"{CHECKS[name].title} ({name})" if name in CHECKS else "Accuracy on unseen records"
     )
