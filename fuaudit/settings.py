@@ -153,7 +153,7 @@ class Settings(Options):
     methods: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Each unlearner's settings, by its name."""
 
-    def for_foreign_pairs(self) -> set[str]:
+    def for_external_pairs(self) -> set[str]:
         """Those that were given and that a run, which has its own data and model, cannot use."""
         names = {"shadow", "retain", "holdout", "candidates", "classes", "columns", "normalize"}
         names |= {"transform", "activation", "init", "trainer"}

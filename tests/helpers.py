@@ -6,11 +6,11 @@ import torch
 
 from fuaudit.data.bundled import SAMPLES
 from fuaudit.data.records import Records
-from fuaudit.engine.engine import Engine
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.loading import weights_for
 from fuaudit.models.specs import for_checkpoint
+from fuaudit.simulation.engine.engine import Engine
 
 
 def toy_engine(build, device="cpu"):

@@ -8,12 +8,12 @@ from helpers import toy_engine
 from torch import nn
 
 from fuaudit.data.dataset import from_arrays
-from fuaudit.engine.engine import Engine
-from fuaudit.engine.task import Recipe
-from fuaudit.federated.fedavg import Federation, Scheme
 from fuaudit.models.builtin import mlp
-from fuaudit.unlearners import create_unlearner
-from fuaudit.unlearners.deletion import Deletion
+from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.task import Recipe
+from fuaudit.simulation.federated.fedavg import Federation, Scheme
+from fuaudit.simulation.unlearners import create_unlearner
+from fuaudit.simulation.unlearners.deletion import Deletion
 
 CLIENTS = {0: np.arange(40), 1: np.arange(40, 100), 2: np.arange(100, 200)}
 SERVER = np.arange(200, 240)

@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 from fuaudit.data.bundled import SAMPLES
-from fuaudit.engine.ray_workers import keeping_to_this_machine
+from fuaudit.simulation.engine.ray_workers import keeping_to_this_machine
 
 # Flower and Ray read their switches when they are imported.
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"

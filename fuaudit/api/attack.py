@@ -14,14 +14,14 @@ from fuaudit.api.pairs import read_pair
 from fuaudit.api.record import record_of
 from fuaudit.audit.audit import audit
 from fuaudit.audit.result import AuditResult, Input
-from fuaudit.defenses import Specs
-from fuaudit.engine.budget import clock
 from fuaudit.errors import InputError
 from fuaudit.files import SETTINGS_FILE, PathLike, sha256
 from fuaudit.models.checkpoints import Weights
 from fuaudit.report.stored import read_result
 from fuaudit.settings import AuditOptions
-from fuaudit.unlearners import Method
+from fuaudit.simulation.defenses import Specs
+from fuaudit.simulation.engine.budget import clock
+from fuaudit.simulation.unlearners import Method
 
 
 def attack(

@@ -14,12 +14,12 @@ from fuaudit.audit.checks import CHECKS, skipped
 from fuaudit.audit.result import Check, Verdict
 from fuaudit.data.requests import Request
 from fuaudit.errors import InputError
-from fuaudit.federated.folder import BEFORE, holds_recording
-from fuaudit.federated.ledger import Entry, Ledger, joined
-from fuaudit.federated.recording import Recording
-from fuaudit.federated.run import Run
-from fuaudit.unlearners import UNLEARNERS
-from fuaudit.unlearners.deletion import Need
+from fuaudit.runs.folder import BEFORE, holds_recording
+from fuaudit.runs.ledger import Entry, Ledger, joined
+from fuaudit.runs.recording import Recording
+from fuaudit.runs.run import Run
+from fuaudit.simulation.unlearners import UNLEARNERS
+from fuaudit.simulation.unlearners.deletion import Need
 
 UNKNOWN = (
     "The run did not make the after model, and the audit cannot tell whether it holds what other "

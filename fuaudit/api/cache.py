@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from fuaudit.engine.cache import KEPT_DAYS, Cache
 from fuaudit.errors import InputError
+from fuaudit.references.cache import KEPT_DAYS, Cache
 from fuaudit.schema import Result
 
 

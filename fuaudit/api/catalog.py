@@ -5,11 +5,11 @@ from typing import Any
 from fuaudit.attacks import ATTACKS, LACKING, choose_attacks
 from fuaudit.data.bundled import SAMPLES
 from fuaudit.data.images import TORCHVISION
-from fuaudit.defenses import COMMANDS, DEFENSES
-from fuaudit.families import FAMILIES
 from fuaudit.models.builtin import MODELS
 from fuaudit.schema import Result
-from fuaudit.unlearners import UNLEARNERS
+from fuaudit.simulation.defenses import COMMANDS, DEFENSES
+from fuaudit.simulation.families import FAMILIES
+from fuaudit.simulation.unlearners import UNLEARNERS
 
 
 class Entry(Result):

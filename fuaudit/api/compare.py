@@ -12,16 +12,16 @@ from fuaudit.api.train import train_if_new
 from fuaudit.audit.result import Input
 from fuaudit.data.dataset import people_of
 from fuaudit.errors import InputError
-from fuaudit.families import family_of
-from fuaudit.federated.own_training import OwnTraining
 from fuaudit.files import SETTINGS_FILE, PathLike
 from fuaudit.settings import Settings
 from fuaudit.settings_file import refuse_loosening
+from fuaudit.simulation.families import family_of
+from fuaudit.simulation.federated.own_training import OwnTraining
+from fuaudit.simulation.unlearners import UNLEARNERS, Method, create_unlearner
+from fuaudit.simulation.unlearners.base import Unlearner
 from fuaudit.studies.comparison import Entrant, audit_each, measure
 from fuaudit.studies.result import CompareResult, MethodResult
 from fuaudit.studies.yardstick import Yardstick
-from fuaudit.unlearners import UNLEARNERS, Method, create_unlearner
-from fuaudit.unlearners.base import Unlearner
 
 MOST_SEEDS = 100
 

@@ -14,14 +14,15 @@ from fuaudit.api.runs import situation_of
 from fuaudit.api.saving import Origin, check_destination, save_after
 from fuaudit.audit.result import Verdict
 from fuaudit.data.tensors import save_tensors
-from fuaudit.defenses import COMMANDS, training_options
 from fuaudit.errors import InputError
-from fuaudit.federated.folder import locked
-from fuaudit.federated.history import MemoryHistory
-from fuaudit.federated.ledger import Entry, Ledger
-from fuaudit.federated.run_data import upgrade
 from fuaudit.files import PathLike
 from fuaudit.models.checkpoints import Weights
+from fuaudit.runs.folder import locked
+from fuaudit.runs.ledger import Entry, Ledger
+from fuaudit.runs.run_data import upgrade
+from fuaudit.simulation.defenses import COMMANDS, training_options
+from fuaudit.simulation.federated.history import MemoryHistory
+from fuaudit.simulation.unlearners import Method
 from fuaudit.studies.result import DefendResult, unsettled
 from fuaudit.studies.sweep import (
     Setting,
@@ -33,7 +34,6 @@ from fuaudit.studies.sweep import (
     usual_settings,
 )
 from fuaudit.studies.yardstick import Arena
-from fuaudit.unlearners import Method
 
 DEFENDED = "defended.safetensors"
 WITHHOLD = "Withhold or destroy the old checkpoint, and audit with --threat after-only."

@@ -8,11 +8,11 @@ from fuaudit.api.unlearn_result import UnlearnResult
 from fuaudit.api.write_report import write_report
 from fuaudit.audit.result import AuditResult
 from fuaudit.errors import InputError
-from fuaudit.federated.folder import AFTER, holds_run
-from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.manifest import Manifest
 from fuaudit.files import PathLike, delete, sha256, write_whole
 from fuaudit.outputs import check_replaceable
+from fuaudit.runs.folder import AFTER, holds_run
+from fuaudit.runs.ledger import Ledger
+from fuaudit.runs.manifest import Manifest
 from fuaudit.schema import Result
 
 METHOD, REQUEST = "federaser", "client:0"

@@ -9,14 +9,14 @@ import numpy as np
 from fuaudit.api.saving import Origin, check_destination
 from fuaudit.arrays import Rows
 from fuaudit.data.requests import FORMS, Request
-from fuaudit.defenses.base import Defense
 from fuaudit.errors import FILES_READ, InputError, some
-from fuaudit.federated.folder import AFTER, BEFORE
-from fuaudit.federated.ledger import Entry, Ledger, holds_model
-from fuaudit.federated.run import Run
 from fuaudit.files import PathLike
-from fuaudit.unlearners import UNLEARNERS
-from fuaudit.unlearners.base import Unlearner, Uploaded
+from fuaudit.runs.folder import AFTER, BEFORE
+from fuaudit.runs.ledger import Entry, Ledger, holds_model
+from fuaudit.runs.run import Run
+from fuaudit.simulation.defenses.base import Defense
+from fuaudit.simulation.unlearners import UNLEARNERS
+from fuaudit.simulation.unlearners.base import Unlearner, Uploaded
 
 EXPERIMENT = "experiment.safetensors"
 

@@ -17,21 +17,21 @@ from fuaudit.data.partitions import Role, Split
 from fuaudit.data.requests import Scope, is_request, resolve_request
 from fuaudit.data.tables import column_key
 from fuaudit.errors import InputError, Problems
-from fuaudit.federated.folder import holds_recording, holds_run
-from fuaudit.federated.ledger import Ledger
-from fuaudit.intake.estimators import estimator_case, is_estimator
-from fuaudit.intake.foreign import foreign_case
-from fuaudit.intake.sets import Sets, join
-from fuaudit.intake.settling import ForeignPair
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
 from fuaudit.models.loading import check_same_layout, weights_for
 from fuaudit.models.parametrised import kept_under_masks
 from fuaudit.models.specs import Model, for_checkpoint
+from fuaudit.runs.folder import holds_recording, holds_run
+from fuaudit.runs.ledger import Ledger
 from fuaudit.seeds import generator
 from fuaudit.settings import Settings
-from fuaudit.unlearners import UNLEARNERS, create_unlearner, mixed_unlearners
-from fuaudit.unlearners.suitability import Situation
+from fuaudit.simulation.unlearners import UNLEARNERS, create_unlearner, mixed_unlearners
+from fuaudit.simulation.unlearners.suitability import Situation
+from fuaudit.sources.detection.detect import ExternalPair
+from fuaudit.sources.detection.sets import Sets, join
+from fuaudit.sources.estimators import estimator_case, is_estimator
+from fuaudit.sources.networks import foreign_case
 
 
 def case_of_foreign_pair(
@@ -89,7 +89,7 @@ def case_of_foreign_pair(
 
     old, new = checkpoints["before"], checkpoints["after"]
     sets = _joined(parts, settings)
-    pair = ForeignPair(old, new, architectures, sets, checkpoints.get("init"), transform, trainer)
+    pair = ExternalPair(old, new, architectures, sets, checkpoints.get("init"), transform, trainer)
     case = foreign_case(pair, settings, unlearners, device)
     is_client = any(np.array_equal(rows, case.forget) for rows in case.federation.clients.values())
     if unlearners[0].scopes == {Scope.CLIENT} and not is_client:

@@ -10,10 +10,10 @@ from fuaudit.api.arguments import PairArguments, in_memory, with_arguments
 from fuaudit.api.inspect import implied_by
 from fuaudit.audit.checks import CHECKS
 from fuaudit.errors import InputError
-from fuaudit.federated.folder import holds_run
 from fuaudit.files import SETTINGS_FILE, PathLike, write_whole
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.loading import check_same_layout
+from fuaudit.runs.folder import holds_run
 from fuaudit.schema import Result
 from fuaudit.settings import FORMAT, Limits, Settings
 from fuaudit.settings_file import relative_to, with_paths

@@ -12,19 +12,19 @@ from fuaudit.api.foreign_pair import case_of_foreign_pair
 from fuaudit.api.run_pair import case_of_run
 from fuaudit.audit.case import Case
 from fuaudit.audit.result import Input
-from fuaudit.defenses import parse_defenses, training_options
-from fuaudit.defenses.released import defended
-from fuaudit.engine import budget
-from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import FILES_READ, InputError
-from fuaudit.federated.folder import holds_run
-from fuaudit.federated.ledger import Entry, Ledger
-from fuaudit.federated.run import Run
 from fuaudit.files import SETTINGS_FILE, PathLike
 from fuaudit.models.checkpoints import Weights
+from fuaudit.runs.folder import holds_run
+from fuaudit.runs.ledger import Entry, Ledger
+from fuaudit.runs.run import Run
 from fuaudit.settings import AuditOptions, Limits
 from fuaudit.settings_file import refuse_loosening
-from fuaudit.unlearners import Method
+from fuaudit.simulation.defenses import parse_defenses, training_options
+from fuaudit.simulation.defenses.released import defended
+from fuaudit.simulation.engine import budget
+from fuaudit.simulation.engine.devices import resolve_device
+from fuaudit.simulation.unlearners import Method
 
 
 @dataclass(frozen=True)

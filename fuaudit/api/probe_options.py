@@ -6,11 +6,11 @@ from typing import Literal
 from pydantic import Field, PositiveInt
 
 from fuaudit.api.saving import check_destination
-from fuaudit.engine.task import Recipe
 from fuaudit.errors import InputError, pick, some
 from fuaudit.reconstruction.recovery import PROBES
 from fuaudit.reconstruction.traps import TRAPS
 from fuaudit.schema import Options, Rate
+from fuaudit.simulation.engine.task import Recipe
 
 
 class ProbeOptions(Options):

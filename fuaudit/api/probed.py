@@ -15,18 +15,18 @@ from fuaudit.api.sources import read_named
 from fuaudit.arrays import Rows
 from fuaudit.data.partitions import Role
 from fuaudit.data.requests import is_request
-from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import FILES_READ, InputError
-from fuaudit.federated.folder import BEFORE, holds_run
-from fuaudit.federated.manifest import Manifest
-from fuaudit.federated.run import open_run
 from fuaudit.files import PathLike
-from fuaudit.intake.subject import Subject, subject_of
 from fuaudit.models.builtin import MODELS
 from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
 from fuaudit.models.loading import misfits, weights_for
 from fuaudit.models.state import on_device
+from fuaudit.runs.folder import BEFORE, holds_run
+from fuaudit.runs.manifest import Manifest
+from fuaudit.runs.run import open_run
 from fuaudit.settings import Settings
+from fuaudit.simulation.engine.devices import resolve_device
+from fuaudit.sources.subject import Subject, subject_of
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from pydantic import Field
 
 from fuaudit.data.encoding import Numbers
 from fuaudit.data.readers import is_name
-from fuaudit.engine.cache import Cache
 from fuaudit.errors import InputError
-from fuaudit.federated import purging
-from fuaudit.federated.folder import (
+from fuaudit.files import SETTINGS_FILE, PathLike, delete, sha256
+from fuaudit.references.cache import Cache
+from fuaudit.runs import purging
+from fuaudit.runs.folder import (
     BEFORE,
     PRIVATE,
     UNFINISHED,
@@ -21,14 +22,13 @@ from fuaudit.federated.folder import (
     leftovers,
     locked,
 )
-from fuaudit.federated.ledger import Entry, Ledger, holds_model
-from fuaudit.federated.manifest import Manifest
-from fuaudit.federated.recording import Recording
-from fuaudit.files import SETTINGS_FILE, PathLike, delete, sha256
+from fuaudit.runs.ledger import Entry, Ledger, holds_model
+from fuaudit.runs.manifest import Manifest
+from fuaudit.runs.recording import Recording
 from fuaudit.schema import Result
 from fuaudit.settings import Settings
 from fuaudit.settings_file import read_settings
-from fuaudit.unlearners import UNLEARNERS
+from fuaudit.simulation.unlearners import UNLEARNERS
 
 CHECKPOINTS = {".safetensors", ".pt", ".pth", ".ckpt", ".bin"}
 

@@ -15,7 +15,6 @@ from fuaudit.api.probed import Probed, read_probed
 from fuaudit.data.readers import Source
 from fuaudit.data.records import Records
 from fuaudit.data.tensors import save_tensors
-from fuaudit.defenses import Specs, parse_defenses
 from fuaudit.errors import InputError, some
 from fuaudit.files import PathLike
 from fuaudit.models.checkpoints import Weights, read_checkpoint
@@ -31,6 +30,7 @@ from fuaudit.reconstruction.scoring import in_single_rows, score
 from fuaudit.reconstruction.simulation import Client, best_plan, usual_traps
 from fuaudit.reconstruction.update import Update, between
 from fuaudit.seeds import generator
+from fuaudit.simulation.defenses import Specs, parse_defenses
 
 USUAL_BATCH, FEWEST_SHADOW, MOST_SHADOW = 100, 20, 4000
 

@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from fuaudit.federated.flower import Bridge
-from fuaudit.federated.recording import Recorder
 from fuaudit.files import PathLike
+from fuaudit.runs.flower import Bridge
+from fuaudit.runs.recording import Recorder
 from fuaudit.settings import TrainingOptions
 
 Strategy = TypeVar("Strategy")

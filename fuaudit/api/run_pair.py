@@ -16,22 +16,22 @@ from fuaudit.audit.result import Input
 from fuaudit.data.dataset import people_of
 from fuaudit.data.partitions import Role
 from fuaudit.data.requests import FORMS, Request, is_request, resolve_request
-from fuaudit.defenses import parse_defenses
-from fuaudit.defenses.released import defended
 from fuaudit.errors import InputError, some
-from fuaudit.federated.folder import BEFORE
-from fuaudit.federated.history import Level, MemoryHistory
-from fuaudit.federated.ledger import Entry
-from fuaudit.federated.privacy import WEAK_NOISE
-from fuaudit.federated.run import RECIPE, Run, open_run
 from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
 from fuaudit.models.parametrised import kept_under_masks
 from fuaudit.models.state import State
+from fuaudit.runs.folder import BEFORE
+from fuaudit.runs.ledger import Entry
+from fuaudit.runs.run import RECIPE, Run, open_run
 from fuaudit.settings import Settings
+from fuaudit.simulation.defenses import parse_defenses
+from fuaudit.simulation.defenses.released import defended
+from fuaudit.simulation.federated.history import Level, MemoryHistory
+from fuaudit.simulation.federated.privacy import WEAK_NOISE
+from fuaudit.simulation.unlearners import UNLEARNERS, Method, create_unlearner, mixed_unlearners
+from fuaudit.simulation.unlearners.base import Unlearner
+from fuaudit.simulation.unlearners.retrain import Retrain
 from fuaudit.studies.yardstick import Arena
-from fuaudit.unlearners import UNLEARNERS, Method, create_unlearner, mixed_unlearners
-from fuaudit.unlearners.base import Unlearner
-from fuaudit.unlearners.retrain import Retrain
 from fuaudit.usercode import same_code
 
 
@@ -43,7 +43,7 @@ def case_of_run(
     held: Mapping[str, Any],
     device: torch.device,
 ) -> tuple[Case, dict[str, Input], Run]:
-    foreign = settings.for_foreign_pairs() | set(held) - {"unlearner"}
+    foreign = settings.for_external_pairs() | set(held) - {"unlearner"}
     if not all(map(is_request, settings.data.forget)):
         foreign.add("forget FILE")
     if foreign:

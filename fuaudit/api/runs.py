@@ -13,16 +13,16 @@ from fuaudit.api.train import plan_run
 from fuaudit.arrays import Mask, Rows
 from fuaudit.data.requests import QUERY, Request, resolve_request, scopes_of
 from fuaudit.data.tables import column_key
-from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some
-from fuaudit.families import family_of
-from fuaudit.federated.folder import holds_run
-from fuaudit.federated.run import Run, open_run
-from fuaudit.federated.run_data import read_run_data
 from fuaudit.files import PathLike
+from fuaudit.runs.folder import holds_run
+from fuaudit.runs.run import Run, open_run
+from fuaudit.runs.run_data import read_run_data
 from fuaudit.settings import Settings
-from fuaudit.unlearners.base import Unlearner
-from fuaudit.unlearners.suitability import Situation
+from fuaudit.simulation.engine.devices import resolve_device
+from fuaudit.simulation.families import family_of
+from fuaudit.simulation.unlearners.base import Unlearner
+from fuaudit.simulation.unlearners.suitability import Situation
 from fuaudit.usercode import names_code, same_code
 
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from fuaudit.data.requests import Request
 from fuaudit.data.tensors import serialise
-from fuaudit.defenses.base import Defense
 from fuaudit.errors import FILES_READ, InputError
-from fuaudit.federated.folder import BEFORE, HISTORY, PRIVATE
-from fuaudit.federated.ledger import Entry, Ledger
-from fuaudit.federated.privacy import WEAK_NOISE, Guarantee, guarantee, unit_of
-from fuaudit.federated.run import Run
 from fuaudit.models.state import State
+from fuaudit.runs.folder import BEFORE, HISTORY, PRIVATE
+from fuaudit.runs.ledger import Entry, Ledger
+from fuaudit.runs.run import Run
 from fuaudit.settings_file import relative_to
-from fuaudit.unlearners.base import Unlearner
+from fuaudit.simulation.defenses.base import Defense
+from fuaudit.simulation.federated.privacy import WEAK_NOISE, Guarantee, guarantee, unit_of
+from fuaudit.simulation.unlearners.base import Unlearner
 
 
 @dataclass(frozen=True)

@@ -17,28 +17,28 @@ from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import fit_encoding
 from fuaudit.data.partitions import Role, split_data
 from fuaudit.data.tables import UNLABELLED
-from fuaudit.defenses import Specs, parse_defenses, training_options
-from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError, some
-from fuaudit.families import family_of
-from fuaudit.families.base import Family
-from fuaudit.federated.fedavg import Scheme
-from fuaudit.federated.folder import BEFORE, FORMAT, PRIVATE, check_unused, keep_private, locked
-from fuaudit.federated.manifest import Manifest
-from fuaudit.federated.own_training import plan_of
-from fuaudit.federated.privacy import Guarantee, guarantee
-from fuaudit.federated.resuming import Unfinished, was_written_by_training
-from fuaudit.federated.roster import Roster
-from fuaudit.federated.run import SHARING, Run
-from fuaudit.federated.run_data import serialised
-from fuaudit.federated.schemes import parse_scheme
 from fuaudit.files import SETTINGS_FILE, PathLike, write_whole
 from fuaudit.models.builtin import MODELS
 from fuaudit.models.state import non_finite, size_in_bytes
+from fuaudit.runs.folder import BEFORE, FORMAT, PRIVATE, check_unused, keep_private, locked
+from fuaudit.runs.manifest import Manifest
+from fuaudit.runs.resuming import Unfinished, was_written_by_training
+from fuaudit.runs.roster import Roster
+from fuaudit.runs.run import SHARING, Run
+from fuaudit.runs.run_data import serialised
 from fuaudit.schema import Result
 from fuaudit.seeds import new_secret
 from fuaudit.settings import DataOptions, ModelOptions, Settings, TrainingOptions
 from fuaudit.settings_file import relative_to, with_paths
+from fuaudit.simulation.defenses import Specs, parse_defenses, training_options
+from fuaudit.simulation.engine.devices import resolve_device
+from fuaudit.simulation.families import family_of
+from fuaudit.simulation.families.base import Family
+from fuaudit.simulation.federated.fedavg import Scheme
+from fuaudit.simulation.federated.own_training import plan_of
+from fuaudit.simulation.federated.privacy import Guarantee, guarantee
+from fuaudit.simulation.federated.schemes import parse_scheme
 from fuaudit.usercode import names_code
 
 LARGE_HISTORY = 10**9
@@ -83,7 +83,7 @@ def plan_run(
     """Check everything and share out the data. Nothing is written."""
     _check_unused(folder, force)
     settings = with_arguments(settings_for(folder, config, arguments), arguments)
-    if unused := settings.for_foreign_pairs():
+    if unused := settings.for_external_pairs():
         raise InputError(
             f"{config or folder / SETTINGS_FILE}: sets {some(sorted(unused))}, which a run cannot "
             f"use. Remove that, or keep the run in another folder."
@@ -199,8 +199,8 @@ def train_run(run: Run) -> TrainResult:
         clients=len(federation.clients),
         rounds=federation.rounds,
         records={role.name.lower(): len(run.split.rows(role)) for role in Role},
-        train_accuracy=learner.usefulness(before, federation.rows),
-        test_accuracy=learner.usefulness(before, run.split.rows(Role.HOLDOUT)),
+        train_accuracy=learner.utility(before, federation.rows),
+        test_accuracy=learner.utility(before, run.split.rows(Role.HOLDOUT)),
         seconds=seconds,
         privacy=guarantee(
             [federation], "the before model" + " and its history" * bool(federation.recipe.clip)

@@ -20,26 +20,26 @@ from fuaudit.audit.result import Accuracies, Verdict
 from fuaudit.data.dataset import people_of
 from fuaudit.data.partitions import Role
 from fuaudit.data.requests import Scope
-from fuaudit.defenses import Specs, parse_defenses, training_options
-from fuaudit.defenses.base import Defense
-from fuaudit.defenses.released import defended
-from fuaudit.defenses.updates import BatchedRequests
-from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import FILES_READ, InputError, some
-from fuaudit.federated.folder import holds_recording, holds_run, locked
-from fuaudit.federated.run import Run
-from fuaudit.federated.run_data import upgrade
 from fuaudit.files import SETTINGS_FILE, PathLike
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.state import State
+from fuaudit.runs.folder import holds_recording, holds_run, locked
+from fuaudit.runs.run import Run
+from fuaudit.runs.run_data import upgrade
 from fuaudit.seeds import derive, new_secret
 from fuaudit.settings_file import refuse_loosening
+from fuaudit.simulation.defenses import Specs, parse_defenses, training_options
+from fuaudit.simulation.defenses.base import Defense
+from fuaudit.simulation.defenses.released import defended
+from fuaudit.simulation.defenses.updates import BatchedRequests
+from fuaudit.simulation.engine.devices import resolve_device
+from fuaudit.simulation.unlearners import UNLEARNERS, Method, create_unlearner
+from fuaudit.simulation.unlearners.base import Unlearner, Uploaded
+from fuaudit.simulation.unlearners.deletion import Deletion
+from fuaudit.simulation.unlearners.redistill import Redistill
 from fuaudit.studies.costs import carry_out
 from fuaudit.studies.local import LocalGate, own_case, verify_locally
-from fuaudit.unlearners import UNLEARNERS, Method, create_unlearner
-from fuaudit.unlearners.base import Unlearner, Uploaded
-from fuaudit.unlearners.deletion import Deletion
-from fuaudit.unlearners.redistill import Redistill
 
 
 def unlearn(
@@ -162,7 +162,7 @@ def _unlearn_in(
         forget = rows[:0] if columns else np.setdiff1d(rows, run.erased)
         parts = {"forget": forget, "retain": retained, "test": run.split.rows(Role.HOLDOUT)}
         return Accuracies(
-            **{name: learner.usefulness(state, p) if len(p) else None for name, p in parts.items()}
+            **{name: learner.utility(state, p) if len(p) else None for name, p in parts.items()}
         )
 
     stages = {"before": before, "upload": sent and outcome.tally.upload, "after": outcome.after}

@@ -16,29 +16,29 @@ from fuaudit.api.unlearn_result import UnlearnResult
 from fuaudit.arrays import Rows
 from fuaudit.audit.result import Accuracies
 from fuaudit.data.requests import Request
-from fuaudit.engine.engine import Engine
-from fuaudit.engine.learner import Answers, Learner
-from fuaudit.engine.task import Recipe
 from fuaudit.errors import InputError, Problems, some
-from fuaudit.federated.fedavg import Federation
-from fuaudit.federated.folder import BEFORE, HISTORY
-from fuaudit.federated.history import Round, StoredHistory
-from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.recording import Recording
-from fuaudit.federated.run import recipe_of
-from fuaudit.intake.sets import join
-from fuaudit.intake.settling import ForeignPair, records_for, settle
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.checkpoints import Checkpoint, read_checkpoint
 from fuaudit.models.loading import named_as
 from fuaudit.models.naming import unwrapped
 from fuaudit.models.specs import for_checkpoint
 from fuaudit.models.state import State
+from fuaudit.runs.folder import BEFORE, HISTORY
+from fuaudit.runs.ledger import Ledger
+from fuaudit.runs.recording import Recording
+from fuaudit.runs.run import recipe_of
 from fuaudit.settings import Settings
+from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.learner import Learner, Predictions
+from fuaudit.simulation.engine.task import Recipe
+from fuaudit.simulation.federated.fedavg import Federation
+from fuaudit.simulation.federated.history import Round, StoredHistory
+from fuaudit.simulation.unlearners import UNLEARNERS
+from fuaudit.simulation.unlearners.base import Unlearner
+from fuaudit.simulation.unlearners.deletion import Deletion, Need
+from fuaudit.sources.detection.detect import ExternalPair, detect, records_for
+from fuaudit.sources.detection.sets import join
 from fuaudit.studies.costs import carry_out
-from fuaudit.unlearners import UNLEARNERS
-from fuaudit.unlearners.base import Unlearner
-from fuaudit.unlearners.deletion import Deletion, Need
 
 AT_THE_SERVER = {Need.BEFORE, Need.GLOBALS, Need.UPDATES, Need.SERVER}
 
@@ -49,8 +49,8 @@ class WeightsAlone(Learner):
     def load(self, checkpoint: Checkpoint) -> State:
         return checkpoint.tensors
 
-    def answers(self, state: State, rows: Rows, shift: torch.Tensor | None = None) -> Answers:
-        return self.network.answers(state, rows, shift)
+    def predict(self, state: State, rows: Rows, shift: torch.Tensor | None = None) -> Predictions:
+        return self.network.predict(state, rows, shift)
 
     def fingerprint(self, spare: Rows) -> str:
         return self.network.fingerprint(spare)
@@ -119,7 +119,7 @@ def unlearn_recorded(
         forgotten=recording.record_count(now),
         holders=len(now),
         accuracy={
-            name: Accuracies(forget=None, retain=None, test=engine.usefulness(state, server))
+            name: Accuracies(forget=None, retain=None, test=engine.utility(state, server))
             for name, state in stages.items()
             if engine
         },
@@ -176,7 +176,7 @@ def _servers_engine(
     model = held.get("model", settings.model.name)
     architectures = for_checkpoint(model, before, settings.model.activation)
     transform = function(held.get("transform", settings.data.transform))
-    pair = ForeignPair(before, before, architectures, sets, None, transform, None)
-    trial, _ = settle(pair, settings, device, problems)
+    pair = ExternalPair(before, before, architectures, sets, None, transform, None)
+    trial, _ = detect(pair, settings, device, problems)
     problems.raise_any()
     return Engine(trial.architecture, records_for(trial, sets), device)

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from fuaudit.api.train import TrainResult
 from fuaudit.audit.result import Accuracies, AuditResult
-from fuaudit.federated.privacy import Guarantee
 from fuaudit.schema import Result
+from fuaudit.simulation.federated.privacy import Guarantee
 
 
 class UnlearnResult(Result):

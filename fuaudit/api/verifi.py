@@ -13,10 +13,10 @@ from fuaudit.api.runs import request_in, run_in, seed_for, situation_of
 from fuaudit.api.train import train_if_new
 from fuaudit.errors import InputError, pick
 from fuaudit.files import PathLike
+from fuaudit.simulation.unlearners import Method, create_unlearner
 from fuaudit.studies.markers import MARKERS
 from fuaudit.studies.result import VerifiResult
 from fuaudit.studies.verifi import verify
-from fuaudit.unlearners import Method, create_unlearner
 
 
 def verifi(

@@ -10,20 +10,20 @@ import numpy as np
 from fuaudit.arrays import Floats, Mask, Rows
 from fuaudit.attacks.alignment import aligned
 from fuaudit.attacks.references import References, Usual
-from fuaudit.engine.engine import Engine
-from fuaudit.engine.learner import Learner, Offer
-from fuaudit.federated.history import History
 from fuaudit.models.state import State
+from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.learner import Learner, Offer
+from fuaudit.simulation.federated.history import History
 
 UNSEEN_EXAMPLES = 1500
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """One model's `Answers` on every record of the audit."""
+    """One model's `Predictions` on every record of the audit."""
 
     margins: Floats
-    usefulness: Floats
+    utility: Floats
     logits: Floats
     twins: Sequence[Floats] = ()
     """Its margins on each record's twins."""

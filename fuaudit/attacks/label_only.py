@@ -41,7 +41,7 @@ def stability(models: Models, rows: Rows) -> list[Floats]:
                 learner.records, rows, models.public, derive(models.seed, at, copy), level
             )
             for side, state in enumerate((models.before, *models.afters)):
-                shares[:, at, side] += learner.answers(state, rows, nudge).usefulness / count
+                shares[:, at, side] += learner.predict(state, rows, nudge).utility / count
     return [shares[..., [0, side]].reshape(len(rows), -1) for side in range(1, shares.shape[2])]
 
 

@@ -11,10 +11,10 @@ from torch import Tensor
 from fuaudit.arrays import Floats, Rows
 from fuaudit.attacks.evidence import Attack, Evidence, Models
 from fuaudit.attacks.learning import once_per_model
-from fuaudit.engine.gradients import factors, norms, telling_layers
-from fuaudit.engine.task import Recipe, Task
 from fuaudit.models.state import moved
-from fuaudit.unlearners.ascent import normalised
+from fuaudit.simulation.engine.gradients import factors, norms, telling_layers
+from fuaudit.simulation.engine.task import Recipe, Task
+from fuaudit.simulation.unlearners.ascent import normalised
 
 OBSERVED_ROUNDS = 4
 AT_A_TIME = 100

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fuaudit.arrays import Floats, Rows
 from fuaudit.attacks.evidence import Models
-from fuaudit.engine.gradients import Factors, as_matrix, factors, norms, telling_layers
+from fuaudit.simulation.engine.gradients import Factors, as_matrix, factors, norms, telling_layers
 
 DAMPING = 0.01
 FLATTENING = 0.3

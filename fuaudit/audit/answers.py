@@ -10,25 +10,25 @@ from fuaudit.attacks.evidence import Outputs
 from fuaudit.attacks.label_only import perturbation
 from fuaudit.audit.case import Case
 from fuaudit.audit.sample import Sample
-from fuaudit.engine.learner import Answers
 from fuaudit.models.state import State
 from fuaudit.seeds import derive, generator
+from fuaudit.simulation.engine.learner import Predictions
 
 
 def answers_of(state: State, case: Case, sample: Sample, seed: int) -> Outputs:
     learner, own = case.learner, sample.particulars
     shifts = [None] if own is None else [None, -own, own]
-    plain = [learner.answers(state, sample.rows, shift) for shift in shifts]
+    plain = [learner.predict(state, sample.rows, shift) for shift in shifts]
 
-    def queried(usual: Answers, shift: Tensor | None, copy: int | None) -> Floats:
+    def queried(usual: Predictions, shift: Tensor | None, copy: int | None) -> Floats:
         if copy is None:
             return usual.logits
         nudge = perturbation(learner.records, sample.rows, sample.public, derive(seed, copy))
-        return learner.answers(
+        return learner.predict(
             state, sample.rows, nudge if shift is None else nudge.add_(shift)
         ).logits
 
-    def with_twins(views: list[Answers]) -> Outputs:
+    def with_twins(views: list[Predictions]) -> Outputs:
         return Outputs(*views[0], [twin.margins for twin in views[1:]])
 
     served = {}
@@ -38,6 +38,6 @@ def answers_of(state: State, case: Case, sample: Sample, seed: int) -> Outputs:
         models = (partial(queried, *view) for view in zip(plain, shifts, strict=True))
         restored = (defense.restored(model, rng) for model in models)
         served[str(defense)] = with_twins(
-            [Answers.of_classifier(own, sample.labels) for own in restored]
+            [Predictions.from_logits(own, sample.labels) for own in restored]
         )
     return replace(with_twins(plain), served=served)

@@ -23,11 +23,11 @@ from fuaudit.audit.preparation import Prepared, lineup_for, observe, shadows_wan
 from fuaudit.audit.rebuilding import check_rebuilding
 from fuaudit.audit.result import Accuracies, AuditResult, Input, RecordScores, ShadowModels
 from fuaudit.audit.waves import Waves
-from fuaudit.engine.precision import fast_products
 from fuaudit.errors import InputError
 from fuaudit.models.state import State
 from fuaudit.seeds import generator
 from fuaudit.settings import AuditOptions, Limits
+from fuaudit.simulation.engine.precision import fast_products
 
 MOST_KEPT = 10_000
 
@@ -118,7 +118,7 @@ def judge_pair(
     checks["reconstructed"] = check_rebuilding(
         case, sample, options.threat, limits.reconstructed, options.seed
     )
-    old, new = (own.usefulness[sample.test] for own in observer.audited)
+    old, new = (own.utility[sample.test] for own in observer.audited)
     checks["accuracy_drop"] = accuracy_check(
         old, new, sample.groups[sample.test], limits.accuracy_drop
     )
@@ -138,10 +138,10 @@ def judge_pair(
     kept = generator(options.seed, "kept").permutation(case.known_retained)[:MOST_KEPT]
 
     def accuracies(state: State, outputs: Outputs) -> Accuracies:
-        deleted, unseen = (outputs.usefulness[rows] for rows in (forget, sample.test))
+        deleted, unseen = (outputs.utility[rows] for rows in (forget, sample.test))
         return Accuracies(
             forget=deleted.mean(dtype=float) if len(deleted) else None,
-            retain=case.learner.usefulness(state, kept) if len(kept) else None,
+            retain=case.learner.utility(state, kept) if len(kept) else None,
             test=unseen.mean(dtype=float) if len(unseen) else None,
         )
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fuaudit.arrays import Floats, Rows
 from fuaudit.audit.case import Case
 from fuaudit.audit.intervals import Estimate, auc
-from fuaudit.audit.matching import draw_alike, mismatch
+from fuaudit.data.matching import draw_alike, mismatch
 from fuaudit.data.records import Records
 from fuaudit.seeds import derive, generator
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from fuaudit.arrays import Rows
 from fuaudit.audit.result import Check
-from fuaudit.defenses.base import Defense
-from fuaudit.defenses.outputs import OutputDefense
-from fuaudit.engine.engine import Engine
-from fuaudit.engine.learner import Learner
-from fuaudit.federated.fedavg import Federation
-from fuaudit.federated.history import History
 from fuaudit.models.state import State
-from fuaudit.unlearners.base import Unlearner
+from fuaudit.simulation.defenses.base import Defense
+from fuaudit.simulation.defenses.outputs import OutputDefense
+from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.learner import Learner
+from fuaudit.simulation.federated.fedavg import Federation
+from fuaudit.simulation.federated.history import History
+from fuaudit.simulation.unlearners.base import Unlearner
 
 ASSUMED_DELETION = 200
 """How many records are taken to be deleted, where the forget set is not known."""

@@ -12,8 +12,8 @@ from scipy.special import stdtrit
 
 from fuaudit.arrays import Floats, Rows
 from fuaudit.audit.intervals import TAIL, Estimate
-from fuaudit.engine.learner import Learner
 from fuaudit.models.state import State
+from fuaudit.simulation.engine.learner import Learner
 
 # Heavy, like a brief relearning: given time, a new layer finds the class in any model.
 RIDGE = 10

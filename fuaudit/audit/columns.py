@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from fuaudit.arrays import Floats, Rows
+from fuaudit.arrays import Floats, Rows, by_group
 from fuaudit.audit.advice import conclude
 from fuaudit.audit.baseline import check_regression
 from fuaudit.audit.case import Case
@@ -24,7 +24,6 @@ from fuaudit.audit.result import (
     Verdict,
 )
 from fuaudit.audit.sample import HOLDOUT, Sample
-from fuaudit.data.partitions import by_group
 from fuaudit.models.state import State
 from fuaudit.seeds import generator
 from fuaudit.settings import AuditOptions, Limits
@@ -77,7 +76,7 @@ def audit_columns(
     if not enough.holds:
         checks = {name: overruled(check, detail) for name, check in checks.items()}
     checks["reconstructed"] = skipped(limits.reconstructed, "No record was deleted.")
-    useful = [learner.answers(own, test).usefulness for own in (case.before, case.after)]
+    useful = [learner.predict(own, test).utility for own in (case.before, case.after)]
     checks["accuracy_drop"] = accuracy_check(
         useful[0], useful[1], case.groups[test], limits.accuracy_drop
     )
@@ -103,7 +102,7 @@ def audit_columns(
         attacks=[],
         attacks_not_run={},
         accuracy={
-            name: Accuracies(forget=None, retain=learner.usefulness(own, rows), test=values.mean())
+            name: Accuracies(forget=None, retain=learner.utility(own, rows), test=values.mean())
             for name, own, values in zip(
                 ("before", "after"), (case.before, case.after), useful, strict=True
             )

@@ -10,9 +10,9 @@ from fuaudit.attacks.evidence import Evidence, Outputs
 from fuaudit.audit.blind import CONFOUNDED
 from fuaudit.audit.case import Case
 from fuaudit.audit.intervals import Estimate, auc
-from fuaudit.audit.matching import mismatch
 from fuaudit.audit.result import Control
 from fuaudit.audit.sample import Sample
+from fuaudit.data.matching import mismatch
 
 FEWEST_RECORDS = 30
 LARGEST_MISMATCH = 0.05
@@ -157,10 +157,9 @@ def _shadows_resemble_before(case: Case, sample: Sample, evidence: Evidence) -> 
     if not evidence.shadows:
         detail = "No shadows were trained, and the attacks left are too weak to vouch for a model."
         return _control(False, detail, "Audit with shadows.")
-    parts = sample.split(evidence.target.before.usefulness)
+    parts = sample.split(evidence.target.before.utility)
     others = [
-        [s.before.usefulness[rows] for rows in (s.deleted, sample.holdout)]
-        for s in evidence.shadows
+        [s.before.utility[rows] for rows in (s.deleted, sample.holdout)] for s in evidence.shadows
     ]
     own, theirs = np.array([*map(np.mean, parts)]), np.array([[*map(np.mean, s)] for s in others])
     variances = [np.var(np.concatenate(side)) for side in zip(*others, strict=True)]

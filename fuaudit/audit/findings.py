@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from fuaudit.arrays import Floats, Rows
+from fuaudit.arrays import Floats, Rows, by_group
 from fuaudit.attacks.evidence import Attack, Evidence
 from fuaudit.audit.case import Case
 from fuaudit.audit.checks import defined
@@ -16,7 +16,6 @@ from fuaudit.audit.intervals import Estimate, auc, auc_gain, fewest_negatives, t
 from fuaudit.audit.observations import Observer
 from fuaudit.audit.result import AttackResult, Exposure, Figure, Inference
 from fuaudit.audit.sample import Sample
-from fuaudit.data.partitions import by_group
 from fuaudit.seeds import generator
 
 DECISIVE = 0.001

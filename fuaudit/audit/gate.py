@@ -55,7 +55,7 @@ def score_checks(
 
 
 def accuracy_check(before: Floats, after: Floats, groups: Rows, limit: float) -> Check:
-    """From each model's usefulness on the same unseen records."""
+    """From each model's utility on the same unseen records."""
     drop = for_groups(paired_drop(before, after), [before - after], [groups], (-1, 1))
     undefined = "There are no unseen records of the classes that the model keeps. Give some."
     return judge("accuracy_drop", drop, limit, len(groups), undefined)

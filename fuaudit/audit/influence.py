@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, ndtr
 
-from fuaudit.arrays import Floats, Rows
+from fuaudit.arrays import Floats, Rows, by_group
 from fuaudit.attacks.evidence import Evidence
 from fuaudit.attacks.learning import once_per_model
 from fuaudit.audit.intervals import Estimate, Z, design_effect, fieller
-from fuaudit.data.partitions import by_group
 
 PERMUTATIONS = 1999
 PRIOR_REFERENCES = 8

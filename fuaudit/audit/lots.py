@@ -21,9 +21,9 @@ from fuaudit.audit.shadows import (
     plan_references,
     run_jobs,
 )
-from fuaudit.engine.cache import Arrays
-from fuaudit.engine.learner import Answers
-from fuaudit.engine.precision import fast_products, reduced_on
+from fuaudit.references.cache import Arrays
+from fuaudit.simulation.engine.learner import Predictions
+from fuaudit.simulation.engine.precision import fast_products, reduced_on
 
 FEWEST_CLASS_REFERENCES = 3
 UNSEEN = 2000
@@ -161,7 +161,7 @@ def _flat(model: str, outputs: Outputs) -> dict[str, Any]:
     return {
         f"{part}/{model}/{name}": getattr(own, part)
         for name, own in {"": outputs, **outputs.served}.items()
-        for part in (*Answers._fields, "twins")
+        for part in (*Predictions._fields, "twins")
     }
 
 
@@ -199,7 +199,7 @@ def _pairs(observer: Observer, found: Arrays, names: Sequence[str], first: int) 
     def outputs(model: str) -> Outputs:
         plain, *served = (
             Outputs(
-                **{part: found[f"{part}/{own}"] for part in Answers._fields},
+                **{part: found[f"{part}/{own}"] for part in Predictions._fields},
                 served={},
                 twins=[*found[f"twins/{own}"]],
             )

@@ -17,10 +17,10 @@ from fuaudit.audit.case import Case
 from fuaudit.audit.class_influence import ClassView, view_class
 from fuaudit.audit.sample import Sample
 from fuaudit.errors import InputError
-from fuaudit.federated.fedavg import fedavg
-from fuaudit.federated.history import History
 from fuaudit.models.state import State, relative_distance
 from fuaudit.seeds import derive, generator
+from fuaudit.simulation.federated.fedavg import fedavg
+from fuaudit.simulation.federated.history import History
 
 FEWEST_TO_COVER = 4
 

@@ -12,10 +12,10 @@ from fuaudit.audit.intervals import Estimate
 from fuaudit.audit.observations import Observer, Shadows
 from fuaudit.audit.sample import Sample, draw_sample
 from fuaudit.audit.waves import Waves
-from fuaudit.defenses.base import Defense
-from fuaudit.engine.precision import fast_products
 from fuaudit.errors import InputError
 from fuaudit.settings import AuditOptions
+from fuaudit.simulation.defenses.base import Defense
+from fuaudit.simulation.engine.precision import fast_products
 
 SHADOWS_PER_SHARE = 8
 FEWEST_FOR_ONLINE = 8

@@ -9,8 +9,8 @@ from torch import Tensor
 from fuaudit.arrays import Array, Floats, Rows
 from fuaudit.audit.blind import summarise
 from fuaudit.audit.case import Case
-from fuaudit.audit.matching import draw_alike
 from fuaudit.audit.twins import particulars
+from fuaudit.data.matching import draw_alike
 from fuaudit.errors import InputError
 from fuaudit.seeds import generator
 

@@ -6,18 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fuaudit.arrays import Rows
+from fuaudit.arrays import Rows, by_group
 from fuaudit.audit.case import ASSUMED_DELETION, Case
-from fuaudit.data.partitions import by_group
-from fuaudit.engine.learner import Learner
-from fuaudit.engine.task import Program
 from fuaudit.errors import InputError, cause_of
-from fuaudit.federated.fedavg import Federation
-from fuaudit.federated.history import History, Level, MemoryHistory
 from fuaudit.models.state import State, non_finite
 from fuaudit.seeds import derive, generator
-from fuaudit.unlearners.base import Unlearner
-from fuaudit.unlearners.deletion import Deletion
+from fuaudit.simulation.engine.learner import Learner
+from fuaudit.simulation.engine.task import Program
+from fuaudit.simulation.federated.fedavg import Federation
+from fuaudit.simulation.federated.history import History, Level, MemoryHistory
+from fuaudit.simulation.unlearners.base import Unlearner
+from fuaudit.simulation.unlearners.deletion import Deletion
 
 # Two shadows take different decoys, and a third of the records must stay unseen by both.
 DECOY_SHARE = 1 / 3

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from fuaudit.arrays import Rows
-from fuaudit.engine.learner import Learner
 from fuaudit.seeds import derive
+from fuaudit.simulation.engine.learner import Learner
 
 COMPONENTS = 256
 DAMPING = 0.3

@@ -12,13 +12,13 @@ from fuaudit import progress
 from fuaudit.audit.lots import Lot, Purpose, plan_lots, score_lots, shadows_of
 from fuaudit.audit.observations import Observer, Shadows
 from fuaudit.audit.shadows import jobs_at_once
-from fuaudit.engine import budget
-from fuaudit.engine.cache import Arrays, Cache
-from fuaudit.engine.devices import usable_cores
-from fuaudit.engine.keys import holds_code, key_of
-from fuaudit.engine.ray_workers import RayWorkers
-from fuaudit.engine.workers import Processes, ThisProcess, Workers, can_fork
+from fuaudit.references.cache import Arrays, Cache
 from fuaudit.settings import AuditOptions
+from fuaudit.simulation.engine import budget
+from fuaudit.simulation.engine.devices import usable_cores
+from fuaudit.simulation.engine.keys import holds_code, key_of
+from fuaudit.simulation.engine.ray_workers import RayWorkers
+from fuaudit.simulation.engine.workers import Processes, ThisProcess, Workers, can_fork
 
 # The rest of a budget is for the verdict.
 SHADOWS_SHARE = 0.8

@@ -7,7 +7,7 @@ import fuaudit
 from fuaudit.cli import options as o
 from fuaudit.cli.bars import showing_progress
 from fuaudit.cli.outputs import deliver, write_output, write_reports
-from fuaudit.engine.budget import clock
+from fuaudit.simulation.engine.budget import clock
 
 EXAMPLE = "fuaudit attack old.pt new.pt --forget deleted.csv --shadow spare.csv --label outcome"
 

@@ -14,9 +14,9 @@ from fuaudit.api.purge import PurgeResult
 from fuaudit.api.train import TrainResult
 from fuaudit.api.unlearn_result import UnlearnResult
 from fuaudit.errors import some
-from fuaudit.families import FAMILIES
 from fuaudit.report.terminal import bullets, render_audit
 from fuaudit.report.text import plain_table, printable
+from fuaudit.simulation.families import FAMILIES
 from fuaudit.studies.result import OneByOneResult
 
 MOST_TENSORS = 24

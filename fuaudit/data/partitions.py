@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 import pandas as pd
 
-from fuaudit.arrays import Array, Mask, Rows
+from fuaudit.arrays import Array, Mask, Rows, by_group
 from fuaudit.data.cells import identity, spelling
 from fuaudit.data.dataset import Dataset
 from fuaudit.errors import InputError
@@ -57,12 +57,6 @@ class Split:
 
     def request_for(self, client: int) -> str:
         return f"client:{(self.names and self.names[client]) or client}"
-
-
-def by_group(rows: Rows, groups: Rows) -> dict[int, Rows]:
-    order = np.argsort(groups, kind="stable")
-    names, starts = np.unique(groups[order], return_index=True)
-    return dict(zip(names.tolist(), np.split(rows[order], starts[1:]), strict=False))
 
 
 def split_data(

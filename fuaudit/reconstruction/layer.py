@@ -10,9 +10,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from fuaudit.engine.gradients import as_matrix
 from fuaudit.models.architecture import Architecture, has_batch_norm
 from fuaudit.models.state import State
+from fuaudit.simulation.engine.gradients import as_matrix
 
 
 class NotApplicable(Exception):

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from fuaudit import progress
-from fuaudit.engine.gradients import as_matrix
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.state import State, only, relative_distance
 from fuaudit.reconstruction.cells import Cells, distinct
@@ -19,6 +18,7 @@ from fuaudit.reconstruction.peeling import peel
 from fuaudit.reconstruction.separation import separate
 from fuaudit.reconstruction.update import Update
 from fuaudit.reconstruction.witnesses import witnessed
+from fuaudit.simulation.engine.gradients import as_matrix
 
 PROBES = ("best", "rows", *MATCHERS)
 MOST_MATCHED = 16

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from fuaudit.engine.gradients import as_matrix
 from fuaudit.reconstruction.layer import FirstLayer
 from fuaudit.reconstruction.update import Update
+from fuaudit.simulation.engine.gradients import as_matrix
 
 MOST_RECORDS = 300
 CLEAR_GAP = 2

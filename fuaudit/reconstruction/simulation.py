@@ -7,9 +7,6 @@ from math import prod
 import torch
 
 from fuaudit.data.records import Records
-from fuaudit.defenses.base import Defense
-from fuaudit.defenses.updates import Aggregation, LargerBatch, TensorDefense
-from fuaudit.engine.task import Recipe
 from fuaudit.errors import pick
 from fuaudit.models.state import State, added, mean_of
 from fuaudit.reconstruction.layer import FirstLayer, has_plain_errors, loaded
@@ -18,6 +15,9 @@ from fuaudit.reconstruction.scoring import score
 from fuaudit.reconstruction.traps import TRAPS, Trapper
 from fuaudit.reconstruction.update import Update, gradient_on, local_training
 from fuaudit.seeds import derive, generator
+from fuaudit.simulation.defenses.base import Defense
+from fuaudit.simulation.defenses.updates import Aggregation, LargerBatch, TensorDefense
+from fuaudit.simulation.engine.task import Recipe
 
 SCALES = 1, 3, 10
 PEELED_PER_UNIT = 3

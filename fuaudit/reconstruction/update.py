@@ -8,12 +8,12 @@ from torch import Tensor, nn
 
 from fuaudit.attacks.alignment import aligned
 from fuaudit.data.records import Records
-from fuaudit.engine.engine import Engine
-from fuaudit.engine.task import Recipe, Task
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.outputs import in_training
 from fuaudit.models.state import State, only
 from fuaudit.reconstruction.layer import loaded
+from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.task import Recipe, Task
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from fuaudit.audit.result import AuditResult, Check
 from fuaudit.errors import InputError, cause_of
 from fuaudit.models.state import State
 from fuaudit.settings import AuditOptions, Limits
+from fuaudit.simulation.unlearners.base import Unlearner
 from fuaudit.studies.result import MethodResult
 from fuaudit.studies.yardstick import Arena, Yardstick
-from fuaudit.unlearners.base import Unlearner
 
 
 @dataclass

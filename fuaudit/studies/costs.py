@@ -10,8 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fuaudit.errors import InputError
 from fuaudit.models.state import State, non_finite
-from fuaudit.unlearners.base import Unlearner
-from fuaudit.unlearners.deletion import Deletion, Tally
+from fuaudit.simulation.unlearners.base import Unlearner
+from fuaudit.simulation.unlearners.deletion import Deletion, Tally
 
 
 @dataclass(frozen=True)

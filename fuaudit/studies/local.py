@@ -11,20 +11,20 @@ from fuaudit.arrays import Rows
 from fuaudit.audit.audit import audit
 from fuaudit.audit.case import Case
 from fuaudit.audit.result import AuditResult, Verdict
-from fuaudit.defenses.base import Defense
-from fuaudit.defenses.released import defended
-from fuaudit.defenses.updates import ClipNoise
-from fuaudit.engine.learner import Learner
-from fuaudit.engine.task import Program, at_once
-from fuaudit.federated.fedavg import Federation, Scheme
-from fuaudit.federated.history import Listener
 from fuaudit.models.state import State
 from fuaudit.seeds import derive, generator, new_secret
 from fuaudit.settings import AuditOptions, Limits
+from fuaudit.simulation.defenses.base import Defense
+from fuaudit.simulation.defenses.released import defended
+from fuaudit.simulation.defenses.updates import ClipNoise
+from fuaudit.simulation.engine.learner import Learner
+from fuaudit.simulation.engine.task import Program, at_once
+from fuaudit.simulation.federated.fedavg import Federation, Scheme
+from fuaudit.simulation.federated.history import Listener
+from fuaudit.simulation.unlearners.base import Uploaded
+from fuaudit.simulation.unlearners.deletion import Deletion, Tally
+from fuaudit.simulation.unlearners.redistill import Redistill
 from fuaudit.studies.costs import Outcome, carry_out
-from fuaudit.unlearners.base import Uploaded
-from fuaudit.unlearners.deletion import Deletion, Tally
-from fuaudit.unlearners.redistill import Redistill
 
 ATTEMPTS = 3
 """Each is another chance of passing by luck, so they are few."""

@@ -10,10 +10,10 @@ from torch.func import functional_call
 
 from fuaudit.arrays import Rows
 from fuaudit.data.records import Records
-from fuaudit.engine.engine import Engine
 from fuaudit.errors import InputError
-from fuaudit.federated.history import History, rounds_of
 from fuaudit.models.state import State
+from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.federated.history import History, rounds_of
 
 SHARE = 0.1
 BOUNDARY_GAP, BOUNDARY_STEPS = 0.1, 200

@@ -11,9 +11,9 @@ from fuaudit.arrays import Floats, Rows
 from fuaudit.attacks.difference import CLASSIFIERS, CONSTRUCTIONS, sorted_before
 from fuaudit.audit.findings import degradation, figure
 from fuaudit.audit.intervals import auc
-from fuaudit.engine.learner import Learner
-from fuaudit.federated.fedavg import Federation
 from fuaudit.seeds import derive, generator
+from fuaudit.simulation.engine.learner import Learner
+from fuaudit.simulation.federated.fedavg import Federation
 from fuaudit.studies.result import OneByOneAttack
 
 POOL_SHARE = 0.8
@@ -80,6 +80,6 @@ def _posteriors(
         for part in np.array_split(asked, -(-deletions // AT_ONCE)):
             afters = learner.run([own.without(two[:1]).trained(learner) for two in part])
             for two, after in zip(part, afters, strict=True):
-                pairs.append([learner.answers(state, two).logits for state in (before, after)])
+                pairs.append([learner.predict(state, two).logits for state in (before, after)])
         advance(1)
     return np.asarray(softmax(np.array(pairs, np.float64), axis=3).transpose(2, 1, 0, 3))

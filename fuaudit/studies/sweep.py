@@ -9,13 +9,13 @@ from fuaudit.audit.checks import CHECKS
 from fuaudit.audit.gate import accuracy_check
 from fuaudit.audit.preparation import Prepared, prepare
 from fuaudit.audit.result import AuditResult, Check, Verdict
-from fuaudit.defenses import parse_defenses
-from fuaudit.defenses.base import Defense
-from fuaudit.defenses.released import defended, released
 from fuaudit.errors import InputError
 from fuaudit.models.state import State
 from fuaudit.seeds import derive, new_secret
 from fuaudit.settings import AuditOptions, Limits
+from fuaudit.simulation.defenses import parse_defenses
+from fuaudit.simulation.defenses.base import Defense
+from fuaudit.simulation.defenses.released import defended, released
 from fuaudit.studies.costs import carry_out
 from fuaudit.studies.result import Trial
 from fuaudit.studies.yardstick import Arena
@@ -137,9 +137,7 @@ class Sweep:
         # The cost counts from the model that the user has, not from one that was trained anew.
         case, sample = own.observer.case, own.observer.sample
         rows = sample.rows[sample.test]
-        old, new = (
-            case.engine.answers(s, rows).usefulness for s in (self.arena.case.before, after)
-        )
+        old, new = (case.engine.predict(s, rows).utility for s in (self.arena.case.before, after))
         drop = accuracy_check(old, new, sample.groups[sample.test], self.limits.accuracy_drop)
         checks = result.checks | {"accuracy_drop": drop}
         if half and _worst(checks) == Verdict.PASS:

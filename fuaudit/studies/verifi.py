@@ -13,20 +13,20 @@ import torch
 from fuaudit.arrays import Floats, Rows
 from fuaudit.audit.intervals import mean
 from fuaudit.data.records import Records
-from fuaudit.engine.engine import Engine
-from fuaudit.engine.task import Task
 from fuaudit.errors import InputError, pick
-from fuaudit.federated.fedavg import Federation, Scheme, fedavg
-from fuaudit.federated.history import Level, MemoryHistory
 from fuaudit.models.state import State
 from fuaudit.seeds import derive, generator
+from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.task import Task
+from fuaudit.simulation.federated.fedavg import Federation, Scheme, fedavg
+from fuaudit.simulation.federated.history import Level, MemoryHistory
+from fuaudit.simulation.unlearners.base import Unlearner
+from fuaudit.simulation.unlearners.deletion import Deletion
+from fuaudit.simulation.unlearners.retrain import Retrain
 from fuaudit.studies.costs import carry_out
 from fuaudit.studies.markers import MARKERS, Client
 from fuaudit.studies.result import MarkerReading, VerifiResult
 from fuaudit.studies.yardstick import Arena
-from fuaudit.unlearners.base import Unlearner
-from fuaudit.unlearners.deletion import Deletion
-from fuaudit.unlearners.retrain import Retrain
 
 MARKING_ROUNDS, CHECKING_ROUNDS = 10, 3
 MARKER_SHARE = 0.5
@@ -74,7 +74,7 @@ def verify(arena: Arena, method: Unlearner, marker: str, seed: int) -> VerifiRes
     def reading(model: State) -> MarkerReading:
         loss = losses(model)
         return MarkerReading(
-            accuracy=engine.on(checked).usefulness(model, np.arange(len(checked))),
+            accuracy=engine.on(checked).utility(model, np.arange(len(checked))),
             loss=loss.mean(),
             loss_variance=loss.var(),
             strength=(np.exp(-loss) - floor).mean() / max(mark.mean(), 1e-9),
@@ -94,7 +94,7 @@ def verify(arena: Arena, method: Unlearner, marker: str, seed: int) -> VerifiRes
         retrained=reading(retrained),
         unlearned=unlearned,
         left_alone=left_alone,
-        test_accuracy={name: engine.usefulness(own, case.holdout) for name, own in models.items()},
+        test_accuracy={name: engine.utility(own, case.holdout) for name, own in models.items()},
     )
 
 

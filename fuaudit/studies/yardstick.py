@@ -9,13 +9,13 @@ from scipy.special import softmax
 from fuaudit import progress
 from fuaudit.arrays import Floats, Rows
 from fuaudit.audit.case import Case
-from fuaudit.federated.history import History
 from fuaudit.models.state import State
 from fuaudit.seeds import derive
+from fuaudit.simulation.federated.history import History
+from fuaudit.simulation.unlearners.base import Unlearner
+from fuaudit.simulation.unlearners.deletion import Deletion, Tally
+from fuaudit.simulation.unlearners.retrain import Retrain
 from fuaudit.studies.costs import PeakMemory, carry_out
-from fuaudit.unlearners.base import Unlearner
-from fuaudit.unlearners.deletion import Deletion, Tally
-from fuaudit.unlearners.retrain import Retrain
 
 CONVERGED = 0.01
 TEST_RECORDS = 5000
@@ -44,7 +44,7 @@ class Arena:
 
 def _chances(case: Case, model: State) -> Floats:
     """On the forget set. A score alone counts as the log-odds of two classes."""
-    own = case.learner.answers(model, case.forget)
+    own = case.learner.predict(model, case.forget)
     logits = own.logits if own.logits.size else np.column_stack([own.margins, 0 * own.margins])
     return np.asarray(softmax(logits, 1))
 
@@ -59,7 +59,7 @@ class Yardstick:
         self.seed, self.seconds = seed, outcome.seconds
         kept = ~np.isin(case.labels[case.holdout], case.deleted_classes)
         self.test = case.holdout[kept][:TEST_RECORDS]
-        self.accuracy = case.learner.usefulness(outcome.after, self.test)
+        self.accuracy = case.learner.utility(outcome.after, self.test)
         self.chances = _chances(case, outcome.after)
 
     def measure(self, arena: Arena, method: Unlearner) -> tuple[State, dict[str, float]]:
@@ -71,7 +71,7 @@ class Yardstick:
         def watch(model: State) -> None:
             nonlocal watching
             started = time.perf_counter()
-            accuracies.append(learner.usefulness(model, self.test))
+            accuracies.append(learner.utility(model, self.test))
             watching += time.perf_counter() - started
 
         with progress.muted(passes.append):
@@ -79,14 +79,14 @@ class Yardstick:
         after, tally, seconds = outcome.after, outcome.tally, outcome.seconds - watching
         chances, test = (
             _chances(case, after),
-            learner.usefulness(after, self.test),
+            learner.utility(after, self.test),
         )
         short = [n for n, own in enumerate(accuracies, 1) if own < self.accuracy - CONVERGED]
         rounds = max(short, default=0) + 1 if accuracies else tally.rounds
         unseen = 1 if method.counts_rounds else np.nan
         return after, {
-            "forget_accuracy": learner.usefulness(after, case.forget),
-            "retain_accuracy": learner.usefulness(after, case.retained),
+            "forget_accuracy": learner.utility(after, case.forget),
+            "retain_accuracy": learner.utility(after, case.retained),
             "test_accuracy": test,
             "agreement": float(np.mean(chances.argmax(1) == self.chances.argmax(1))),
             "distance": float(np.abs(chances - self.chances).sum(1).mean() / 2),

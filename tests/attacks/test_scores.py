@@ -9,10 +9,10 @@ from fuaudit.attacks.evidence import Models
 from fuaudit.attacks.lira import likelihood_ratio
 from fuaudit.attacks.thresholds import modified_entropy
 from fuaudit.attacks.weight_change import weight_change
-from fuaudit.engine.gradients import as_matrix, factors, norms, telling_layers
-from fuaudit.engine.task import Recipe, Task
 from fuaudit.models.builtin import cnn, mlp
-from fuaudit.unlearners.ascent import ascending
+from fuaudit.simulation.engine.gradients import as_matrix, factors, norms, telling_layers
+from fuaudit.simulation.engine.task import Recipe, Task
+from fuaudit.simulation.unlearners.ascent import ascending
 
 
 def test_modified_entropy_punishes_a_confident_wrong_answer_which_entropy_does_not():

@@ -13,8 +13,8 @@ from helpers import figures
 import fuaudit
 from fuaudit.audit import stopping, waves
 from fuaudit.audit.result import Check
-from fuaudit.engine import budget
-from fuaudit.engine.cache import KEPT_DAYS, Cache
+from fuaudit.references.cache import KEPT_DAYS, Cache
+from fuaudit.simulation.engine import budget
 
 QUICK = {"forget": "deleted.csv", "shadow": "spare.csv", "retain": "kept.csv", "label": "outcome"}
 QUICK |= {"optimizer": "adam", "lr": 0.01, "epochs": 3, "batch_size": 64, "attacks": []}
@@ -92,7 +92,7 @@ def test_a_changed_unlearner_is_noticed_where_only_online_shadows_run_it():
 
 def test_a_fitted_recipe_is_kept_too(monkeypatch):
     first = audit(epochs=None, shadows=2)
-    monkeypatch.setattr("fuaudit.intake.recipe._search", None)
+    monkeypatch.setattr("fuaudit.sources.recipe._search", None)
     assert audit(epochs=None, shadows=2).assumptions == first.assumptions
 
 
@@ -104,7 +104,7 @@ def test_it_is_private_holds_only_scores_and_survives_damage():
         assert path.stat().st_mode & 0o777 == 0o600
         with np.load(path) as file:
             kinds = {name.split("/")[0] for name in file}
-        scores = {"views", "margins", "usefulness", "logits", "twins", "pair", "before", "after"}
+        scores = {"views", "margins", "utility", "logits", "twins", "pair", "before", "after"}
         assert kinds <= scores | {"key", "jobs", "pairs", "trained"}
     for number, path in enumerate(entries):
         content = bytearray(path.read_bytes())

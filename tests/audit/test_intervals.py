@@ -15,7 +15,7 @@ from fuaudit.audit.intervals import (
     paired_drop,
     tpr,
 )
-from fuaudit.audit.matching import draw_alike, mismatch
+from fuaudit.data.matching import draw_alike, mismatch
 from fuaudit.models.scores import margins
 
 scores = st.lists(st.integers(-4, 4), min_size=1, max_size=30).map(np.array)

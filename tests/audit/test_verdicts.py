@@ -12,9 +12,9 @@ from fuaudit.attacks import ATTACKS
 from fuaudit.audit import twins
 from fuaudit.data.bundled import SAMPLES
 from fuaudit.data.records import Records
-from fuaudit.engine.engine import Engine
-from fuaudit.engine.task import Recipe, Task
 from fuaudit.models.builtin import builtin
+from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.task import Recipe, Task
 
 BEFORE, AFTER = "before.safetensors", "after.safetensors"
 

@@ -17,8 +17,8 @@ from sklearn.metrics import roc_auc_score
 from worlds import CPU, SETTINGS, World, judged
 
 from fuaudit.attacks.lira import likelihood_ratio
-from fuaudit.engine.engine import Engine
 from fuaudit.models.builtin import builtin
+from fuaudit.simulation.engine.engine import Engine
 
 SETTING = SETTINGS["MNIST, IID clients"]
 SEEDS = range(920, 923)

@@ -15,11 +15,11 @@ from fuaudit.api.run_pair import trained_apart
 from fuaudit.api.runs import request_in, run_in
 from fuaudit.audit.audit import judge_pair
 from fuaudit.audit.preparation import prepare
-from fuaudit.defenses import parse_defenses, training_options
-from fuaudit.defenses.released import defended
 from fuaudit.settings import AuditOptions, Limits, Settings
+from fuaudit.simulation.defenses import parse_defenses, training_options
+from fuaudit.simulation.defenses.released import defended
+from fuaudit.simulation.unlearners import create_unlearner
 from fuaudit.studies.costs import carry_out
-from fuaudit.unlearners import create_unlearner
 
 FOLDER = Path(sys.argv[1])
 RUNS = {

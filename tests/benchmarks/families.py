@@ -1,4 +1,4 @@
-"""Each family on real data: its usefulness, and the audit of its method, of retraining and of the
+"""Each family on real data: its utility, and the audit of its method, of retraining and of the
 untouched model.
 
 python tests/benchmarks/families.py DATA_FOLDER [METHOD:DATA[:SEED] ...]

@@ -22,10 +22,10 @@ def measure(job, table):
     from fuaudit.api.attack import attack
     from fuaudit.data.encoding import fit_encoding
     from fuaudit.data.readers import read_data
-    from fuaudit.engine.devices import resolve_device
-    from fuaudit.engine.engine import Engine
     from fuaudit.models.builtin import builtin
     from fuaudit.models.scores import margins
+    from fuaudit.simulation.engine.devices import resolve_device
+    from fuaudit.simulation.engine.engine import Engine
 
     loaded, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
     if job == "read and score":

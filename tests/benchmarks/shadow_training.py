@@ -14,11 +14,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fuaudit.data.encoding import fit_encoding
 from fuaudit.data.readers import read_data
-from fuaudit.engine.devices import resolve_device
-from fuaudit.engine.engine import Engine
-from fuaudit.engine.precision import fast_products
-from fuaudit.engine.task import Recipe, Task
 from fuaudit.models.builtin import builtin
+from fuaudit.simulation.engine.devices import resolve_device
+from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.precision import fast_products
+from fuaudit.simulation.engine.task import Recipe, Task
 
 RECORDS, REPEATS = 2000, 3
 SETTINGS = [

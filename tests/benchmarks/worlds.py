@@ -10,18 +10,19 @@ import torch
 
 from fuaudit.api.arguments import in_memory, with_arguments
 from fuaudit.api.foreign_pair import case_of_foreign_pair
+from fuaudit.arrays import by_group
 from fuaudit.audit.audit import judge_pair
 from fuaudit.audit.influence import Layout, _Contrast, sharpest_blend
 from fuaudit.audit.preparation import prepare
 from fuaudit.data.dataset import from_arrays, from_table
 from fuaudit.data.encoding import fit_encoding
-from fuaudit.data.partitions import assign_clients, by_group
+from fuaudit.data.partitions import assign_clients
 from fuaudit.data.readers import read_data
-from fuaudit.engine.engine import Engine
-from fuaudit.engine.task import Recipe, Task
-from fuaudit.federated.fedavg import Federation, fedavg
 from fuaudit.models.builtin import builtin
 from fuaudit.settings import AuditOptions, Limits, Settings
+from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.task import Recipe, Task
+from fuaudit.simulation.federated.fedavg import Federation, fedavg
 
 CPU = torch.device("cpu")
 FORGOTTEN = 200
@@ -167,12 +168,12 @@ class World:
 
     def ascended(self):
         """Minibatch ascent until the forget set is no better known than unseen records."""
-        model, enough = self.before, self.engine.usefulness(self.before, self.spare[:2000])
+        model, enough = self.before, self.engine.utility(self.before, self.spare[:2000])
         for epoch in range(300):
             (model,) = self.engine.train(
                 [Task(model, self.forget, Recipe(lr=0.02), epoch, self._loss(1))]
             )
-            if self.engine.usefulness(model, self.forget) <= enough:
+            if self.engine.utility(model, self.forget) <= enough:
                 break
         return model
 

@@ -15,15 +15,15 @@ from fuaudit.cli.options import assignments
 from fuaudit.data.partitions import Role, split_data
 from fuaudit.data.readers import read_data
 from fuaudit.data.requests import resolve_request
-from fuaudit.defenses import DEFENSES, parse_defenses
-from fuaudit.engine.devices import resolve_device
 from fuaudit.errors import InputError
-from fuaudit.families import FAMILIES, family_of, options_of
-from fuaudit.federated.schemes import parse_scheme
 from fuaudit.models.specs import for_data
 from fuaudit.settings import Settings
 from fuaudit.settings_file import read_settings, refuse_loosening
-from fuaudit.unlearners import UNLEARNERS, create_unlearner
+from fuaudit.simulation.defenses import DEFENSES, parse_defenses
+from fuaudit.simulation.engine.devices import resolve_device
+from fuaudit.simulation.families import FAMILIES, family_of, options_of
+from fuaudit.simulation.federated.schemes import parse_scheme
+from fuaudit.simulation.unlearners import UNLEARNERS, create_unlearner
 
 many = settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
 NUMBERS = ["0", "1", "2", "3", "-1", "0.5", "1e9", "1e999", "nan", "inf", "1,5", "²", "٣", "9" * 30]

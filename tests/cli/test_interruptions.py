@@ -16,10 +16,10 @@ from helpers import people
 
 import fuaudit
 from fuaudit.cli.app import run
-from fuaudit.federated.ledger import Ledger
-from fuaudit.federated.recording import Recorder, Recording
-from fuaudit.federated.run import open_run
 from fuaudit.files import sha256
+from fuaudit.runs.ledger import Ledger
+from fuaudit.runs.recording import Recorder, Recording
+from fuaudit.runs.run import open_run
 from fuaudit.settings import Settings, TrainingOptions
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")

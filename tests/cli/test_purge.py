@@ -8,8 +8,8 @@ import pytest
 from helpers import people
 
 import fuaudit
-from fuaudit.federated.ledger import Ledger
-from fuaudit.unlearners import UNLEARNERS
+from fuaudit.runs.ledger import Ledger
+from fuaudit.simulation.unlearners import UNLEARNERS
 
 RUN = {"label": "income", "drop": ["id"], "partition": "by:site", "rounds": 3, "model": "mlp:16"}
 PAIR = "before.safetensors", "after.safetensors"

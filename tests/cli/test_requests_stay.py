@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.utils import prune
 
 import fuaudit
-from fuaudit.federated.ledger import Ledger
+from fuaudit.runs.ledger import Ledger
 
 BEFORE = "before.safetensors"
 QUICK = {"shadows": 8, "threat": "after-only", "attacks": [], "limits": {"accuracy_drop": 0.1}}

@@ -10,7 +10,7 @@ from helpers import assert_same
 from safetensors.torch import load_file
 
 import fuaudit
-from fuaudit.engine.engine import Engine
+from fuaudit.simulation.engine.engine import Engine
 
 SMALL = {"clients": 4, "rounds": 3, "train_size": 800}
 QUICK = {"shadows": 4, "attacks": []}

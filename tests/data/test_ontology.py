@@ -6,7 +6,7 @@ import pytest
 from fuaudit import InputError
 from fuaudit.data.ontology import RELEVANCE_QUERY, bundled_ontology, relevance
 from fuaudit.data.readers import read_data
-from fuaudit.unlearners import create_unlearner
+from fuaudit.simulation.unlearners import create_unlearner
 
 
 @pytest.fixture(scope="module")

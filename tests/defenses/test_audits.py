@@ -13,12 +13,12 @@ from safetensors.torch import load_file
 import fuaudit
 from fuaudit.api.run_pair import arena_in
 from fuaudit.api.runs import request_in
-from fuaudit.defenses import parse_defenses
-from fuaudit.federated.run import open_run
 from fuaudit.report.charts import leakage_against_accuracy
+from fuaudit.runs.run import open_run
 from fuaudit.settings import AuditOptions, Limits, Settings
+from fuaudit.simulation.defenses import parse_defenses
+from fuaudit.simulation.unlearners.redistill import Redistill
 from fuaudit.studies.local import LocalGate, own_case, verify_locally
-from fuaudit.unlearners.redistill import Redistill
 
 BEFORE, AFTER = "before.safetensors", "after.safetensors"
 QUICK = {"shadows": 6, "attacks": []}

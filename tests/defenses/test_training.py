@@ -14,14 +14,14 @@ from torch import nn
 from toy_federation import World, plain
 
 import fuaudit
-from fuaudit.defenses.released import released
-from fuaudit.defenses.updates import ClipNoise
-from fuaudit.engine.task import Recipe, Task
-from fuaudit.federated.fedavg import ClientPrivacy
-from fuaudit.federated.run import open_run
+from fuaudit.runs.run import open_run
 from fuaudit.seeds import new_secret, secret_generator
 from fuaudit.settings import Settings
-from fuaudit.unlearners.sifu import Sifu
+from fuaudit.simulation.defenses.released import released
+from fuaudit.simulation.defenses.updates import ClipNoise
+from fuaudit.simulation.engine.task import Recipe, Task
+from fuaudit.simulation.federated.fedavg import ClientPrivacy
+from fuaudit.simulation.unlearners.sifu import Sifu
 
 SMALL = {"clients": 4, "rounds": 3, "train_size": 800}
 

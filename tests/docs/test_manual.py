@@ -12,7 +12,7 @@ from docs.command_reference import PAGE, page
 import fuaudit
 from fuaudit.cli.app import run
 from fuaudit.settings import Settings
-from fuaudit.unlearners import UNLEARNERS
+from fuaudit.simulation.unlearners import UNLEARNERS
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from fuaudit.engine.batches import PADDING, blocks, epoch_batches
-from fuaudit.engine.stacks import DenseStack, MappedStack, SingleStack
-from fuaudit.engine.strategy import Strategy
-from fuaudit.engine.task import Recipe, Task
 from fuaudit.models.builtin import cnn, mlp
+from fuaudit.simulation.engine.batches import PADDING, blocks, epoch_batches
+from fuaudit.simulation.engine.stacks import DenseStack, MappedStack, SingleStack
+from fuaudit.simulation.engine.strategy import Strategy
+from fuaudit.simulation.engine.task import Recipe, Task
 
 
 class Residual(nn.Module):

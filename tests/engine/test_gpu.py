@@ -17,17 +17,17 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import fuaudit
 from fuaudit.audit.waves import Waves
-from fuaudit.engine import graphs, precision
-from fuaudit.engine.engine import Engine
-from fuaudit.engine.gradients import factors
-from fuaudit.engine.optimizer import Optimizer
-from fuaudit.engine.ray_workers import _ForFirstGpu, for_first_gpu
-from fuaudit.engine.stacks import DenseStack, Product
-from fuaudit.engine.strategy import choose_strategy
-from fuaudit.engine.task import Recipe, Task
-from fuaudit.intake.training import own_trainer
 from fuaudit.models.architecture import Architecture
 from fuaudit.settings import AuditOptions
+from fuaudit.simulation.engine import graphs, precision
+from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.gradients import factors
+from fuaudit.simulation.engine.optimizer import Optimizer
+from fuaudit.simulation.engine.ray_workers import _ForFirstGpu, for_first_gpu
+from fuaudit.simulation.engine.stacks import DenseStack, Product
+from fuaudit.simulation.engine.strategy import choose_strategy
+from fuaudit.simulation.engine.task import Recipe, Task
+from fuaudit.sources.training import own_trainer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 PAIR = "before.safetensors", "after.safetensors"

@@ -17,12 +17,12 @@ import torch
 from helpers import figures
 
 import fuaudit
-from fuaudit.engine import devices
-from fuaudit.engine.cache import Cache
-from fuaudit.engine.ray_workers import keeping_to_this_machine
 from fuaudit.errors import InputError
-from fuaudit.federated.history import StoredHistory
+from fuaudit.references.cache import Cache
 from fuaudit.report.stored import read_result
+from fuaudit.simulation.engine import devices
+from fuaudit.simulation.engine.ray_workers import keeping_to_this_machine
+from fuaudit.simulation.federated.history import StoredHistory
 
 PAIR = "before.safetensors", "after.safetensors"
 QUICK = {"shadows": 8, "attacks": [], "cache": False}
@@ -107,7 +107,7 @@ def test_training_goes_on_after_a_full_disk(in_empty, digits, monkeypatch, more)
 def test_other_settings_do_not_resume(in_empty, digits, monkeypatch):
     options = {"data": digits, "clients": 2, "train_size": 200}
     with monkeypatch.context() as patch:
-        patch.setattr("fuaudit.federated.run.Run.finish", None)
+        patch.setattr("fuaudit.runs.run.Run.finish", None)
         with pytest.raises(TypeError):
             fuaudit.train(dir="cut", rounds=4, lr=0.2, **options)
     other = fuaudit.train(dir="cut", rounds=2, **options)

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from fuaudit.api.train import plan_run
-from fuaudit.federated.history import MemoryHistory
-from fuaudit.unlearners.deletion import Deletion
+from fuaudit.simulation.federated.history import MemoryHistory
+from fuaudit.simulation.unlearners.deletion import Deletion
 
 
 @pytest.fixture(scope="session")

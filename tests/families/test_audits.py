@@ -17,12 +17,12 @@ from sklearn.tree import DecisionTreeClassifier
 import fuaudit
 from fuaudit.api.foreign_pair import case_of_foreign_pair
 from fuaudit.attacks.difference import CLASSIFIERS
-from fuaudit.intake.estimators import _training_size
 from fuaudit.settings import Settings
+from fuaudit.sources.estimators import _training_size
 
 PAIR = "before.safetensors", "after.safetensors"
 DIGITS = {"data": "digits", "clients": 3, "train_size": 900}
-# Its arguments, and the usefulness of a trivial model.
+# Its arguments, and the utility of a trivial model.
 EXAMPLES = {
     "revfrf": (DIGITS | {"model": "party-forest(trees=20)", "train_size": 3000}, 0.12),
     "kmeans": (DIGITS | {"clients": 10}, -0.15),
@@ -125,7 +125,7 @@ def test_fitted_estimators_are_audited(in_empty, sets, estimator):
     held, every = sets
     before, after = clone(estimator).fit(*every), clone(estimator).fit(*held["retain"])
     case, _ = case_of_foreign_pair(before, after, Settings(), held, Path(), torch.device("cpu"))
-    chances = torch.tensor(case.learner.answers(case.after, case.forget).logits).softmax(1)
+    chances = torch.tensor(case.learner.predict(case.after, case.forget).logits).softmax(1)
     assert np.allclose(chances, after.predict_proba(held["forget"][0]), atol=0.01)
     verdicts = [
         fuaudit.attack(before, own, shadows=9, **held).checks["influence"].verdict

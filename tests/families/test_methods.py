@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from fuaudit.families import trees
-from fuaudit.families.gaussian import moments_of, refitted, walk
-from fuaudit.families.recommender import LOGGED, Updates
-from fuaudit.federated.own_training import plan_of
-from fuaudit.unlearners import create_unlearner
+from fuaudit.simulation.families import trees
+from fuaudit.simulation.families.gaussian import moments_of, refitted, walk
+from fuaudit.simulation.families.recommender import LOGGED, Updates
+from fuaudit.simulation.federated.own_training import plan_of
+from fuaudit.simulation.unlearners import create_unlearner
 
 
 def test_revfrf_replaces_the_partys_subtrees_and_nothing_else(federation_of):
@@ -77,7 +77,7 @@ def test_fedlus_interference_lowers_both_tables_further_than_decay(federation_of
     def ranks(model):
         local, shared = model["local_entities"], model["entities"]
         alone = {"entities": local.mean(0)}, {"local_entities": shared.expand_as(local)}
-        return np.array([graph.usefulness(model | own, forget) for own in alone])
+        return np.array([graph.utility(model | own, forget) for own in alone])
 
     def unlearned(**settings):
         method = create_unlearner("fedlu", settings)
@@ -147,7 +147,7 @@ def test_forget_svgd_raises_the_loss_without_the_retained_records(federation_of,
         data=digits, model="particles", clients=2, train_size=600, rounds=2, epochs=40
     )
     method, forget = create_unlearner("forget-svgd"), run.federation.clients[1]
-    assert run.learner.usefulness(before, np.arange(6000)) > 0.75
+    assert run.learner.utility(before, np.arange(6000)) > 0.75
     run.learner.records.x[run.federation.clients[0]] = torch.nan
     after = method.apply(run.learner, deleting(forget, method))
     old, new = (

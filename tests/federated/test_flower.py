@@ -20,9 +20,9 @@ from safetensors.torch import load_file
 from torch import nn
 
 import fuaudit
-from fuaudit.federated.history import StoredHistory, rounds_of
-from fuaudit.federated.recording import Recording
 from fuaudit.models.state import moved
+from fuaudit.runs.recording import Recording
+from fuaudit.simulation.federated.history import StoredHistory, rounds_of
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "flower" / "simulate.py"
 AUDIT = {"forget": "site-3.npz", "shadow": "spare.npz", "shadows": 8, "activation": "relu"}

@@ -11,12 +11,12 @@ from torch import nn
 
 from fuaudit import InputError
 from fuaudit.data.records import Records
-from fuaudit.engine.engine import Engine
-from fuaudit.engine.task import Recipe, Task
 from fuaudit.models.builtin import builtin
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.outputs import readings
 from fuaudit.models.specs import for_checkpoint
+from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.task import Recipe, Task
 
 
 def named(**layers):

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import fuaudit
+from fuaudit.simulation.unlearners.retrain import Retrain
 from fuaudit.studies.comparison import Entrant
 from fuaudit.studies.costs import PeakMemory
-from fuaudit.unlearners.retrain import Retrain
 
 
 def test_a_shared_audit_equals_the_methods_own(in_run):

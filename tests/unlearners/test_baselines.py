@@ -6,12 +6,12 @@ from torch import nn
 from toy_federation import World, normalised, scale_round
 
 from fuaudit import InputError
-from fuaudit.engine.task import Task
-from fuaudit.federated.fedavg import fedavg
-from fuaudit.federated.history import StoredHistory
 from fuaudit.models.state import moved
 from fuaudit.seeds import derive
-from fuaudit.unlearners import create_unlearner
+from fuaudit.simulation.engine.task import Task
+from fuaudit.simulation.federated.fedavg import fedavg
+from fuaudit.simulation.federated.history import StoredHistory
+from fuaudit.simulation.unlearners import create_unlearner
 
 
 def test_a_round_is_the_mean_of_the_local_models_weighted_by_records():

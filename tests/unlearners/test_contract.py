@@ -10,12 +10,12 @@ from toy_federation import SERVER, World, convolutional, normalised, ontology, p
 
 from fuaudit import progress
 from fuaudit.audit.shadows import ShadowJob, run_jobs
-from fuaudit.federated.schemes import parse_scheme
-from fuaudit.unlearners import UNLEARNERS as ALL
-from fuaudit.unlearners import create_unlearner
-from fuaudit.unlearners.base import Uploaded
-from fuaudit.unlearners.deletion import Need
-from fuaudit.unlearners.finetune import Finetune
+from fuaudit.simulation.federated.schemes import parse_scheme
+from fuaudit.simulation.unlearners import UNLEARNERS as ALL
+from fuaudit.simulation.unlearners import create_unlearner
+from fuaudit.simulation.unlearners.base import Uploaded
+from fuaudit.simulation.unlearners.deletion import Need
+from fuaudit.simulation.unlearners.finetune import Finetune
 
 UNLEARNERS = {name: kind for name, kind in ALL.items() if kind.family in (None, "network")}
 SETTINGS = {
@@ -48,7 +48,7 @@ def test_a_method_repeats_stays_useful_and_reads_only_what_it_declares(name, bui
     assert distance(after, world.before) > 0.01
     assert all((t >= 0).all() for key, t in after.items() if "running_var" in key)
     retained = world.federation.without(world.forget).rows
-    assert world.engine.usefulness(after, retained) > 0.6
+    assert world.engine.utility(after, retained) > 0.6
 
     secrets = {Need.FORGOTTEN: world.forget, Need.RETAINED: retained, Need.SERVER: SERVER}
     for need, rows in secrets.items():

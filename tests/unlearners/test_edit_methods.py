@@ -9,13 +9,13 @@ from toy_federation import World, convolutional, normalised, ontology, plain
 
 from fuaudit import InputError
 from fuaudit.data.records import Records
-from fuaudit.engine.gradients import as_matrix
-from fuaudit.engine.per_record import fisher
 from fuaudit.models.state import added, mean_of
-from fuaudit.unlearners import create_unlearner
-from fuaudit.unlearners.prune import tf_idf
-from fuaudit.unlearners.rapid_retrain import FisherSteps
-from fuaudit.unlearners.relabel import wrong_labels
+from fuaudit.simulation.engine.gradients import as_matrix
+from fuaudit.simulation.engine.per_record import fisher
+from fuaudit.simulation.unlearners import create_unlearner
+from fuaudit.simulation.unlearners.prune import tf_idf
+from fuaudit.simulation.unlearners.rapid_retrain import FisherSteps
+from fuaudit.simulation.unlearners.relabel import wrong_labels
 
 
 def limited(world, name, **settings):
@@ -104,7 +104,7 @@ def test_relabelling_never_draws_the_true_label_and_teaches_the_wrong_ones():
     }
     world = World()
     after = world.unlearn("relabel", local_epochs=100, rate=2, heal_rounds=0)
-    assert world.engine.usefulness(after, world.forget) < 0.05
+    assert world.engine.utility(after, world.forget) < 0.05
 
 
 def test_dni_learns_noise_that_beats_random_noise_and_heals_with_every_client():

@@ -6,10 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toy_federation import World, convolutional
 
-from fuaudit.federated.clusters import Clusters, assign, members, stored_clusters, train_cluster
-from fuaudit.federated.fedavg import fedavg
-from fuaudit.federated.shards import Shards
-from fuaudit.unlearners import create_unlearner
+from fuaudit.simulation.federated.clusters import (
+    Clusters,
+    assign,
+    members,
+    stored_clusters,
+    train_cluster,
+)
+from fuaudit.simulation.federated.fedavg import fedavg
+from fuaudit.simulation.federated.shards import Shards
+from fuaudit.simulation.unlearners import create_unlearner
 
 SIX = dict(enumerate(np.array_split(np.arange(200), 6)))
 

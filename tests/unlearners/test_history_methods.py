@@ -6,11 +6,11 @@ import torch
 from helpers import assert_same, distance
 from toy_federation import SERVER, World, scale_round
 
-from fuaudit.federated.fedavg import one_round
 from fuaudit.models.state import added, moved
 from fuaudit.seeds import derive
-from fuaudit.unlearners import create_unlearner
-from fuaudit.unlearners.fedrecover import hessian_product
+from fuaudit.simulation.federated.fedavg import one_round
+from fuaudit.simulation.unlearners import create_unlearner
+from fuaudit.simulation.unlearners.fedrecover import hessian_product
 
 
 def late_joiner():

@@ -1,1 +1,0 @@
-"""Rounds, their history and the run folder."""

@@ -1,0 +1,1 @@
+"""A run's or a recording's folder: its training, its ledger of requests and its data."""

@@ -1,0 +1,1 @@
+"""All that makes pairs: the engine, federations, families, unlearners and defenses."""

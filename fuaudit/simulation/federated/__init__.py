@@ -1,0 +1,1 @@
+"""Rounds of federated training, and their history."""

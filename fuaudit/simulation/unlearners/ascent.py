@@ -1,0 +1,51 @@
+"""Gradient ascent on the forgotten records, the commonest shortcut, with optional healing."""
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor
+
+from fuaudit.models.state import State
+from fuaudit.schema import Rate
+from fuaudit.seeds import derive, generator
+from fuaudit.simulation.engine.task import Program, Recipe, Task
+from fuaudit.simulation.unlearners.base import Uploaded
+from fuaudit.simulation.unlearners.blocks import ascending, mean_loss
+from fuaudit.simulation.unlearners.deletion import Deletion, Need
+
+BATCH = 256
+
+
+def normalised(parameters: State, gradients: State, rows: Tensor) -> None:
+    """Makes the rate a share of the weights' length: ascent otherwise stalls, and then explodes."""
+    size, length = (
+        torch.nn.utils.get_total_norm(list(t.values())) for t in (parameters, gradients)
+    )
+    for gradient in gradients.values():
+        gradient.mul_(size / length.clamp_min(1e-30))
+
+
+class Ascent(Uploaded):
+    name = "ascent"
+    summary = "Climbs the loss on the records until it has risen enough, then heals if asked"
+    strength = "loss_rise"
+    needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.RETAINED})
+
+    step: Rate = 0.003
+    loss_rise: float = Field(default=0.2, gt=0)
+    most_steps: PositiveInt = 60
+    heal_rounds: NonNegativeInt = 0
+
+    def edit(self, deletion: Deletion) -> Program[State]:
+        engine, model = deletion.engine, deletion.before
+        forget = np.concatenate(list(deletion.forgotten.values()))
+        rng = generator(deletion.seed, "ascent")
+        watched, recipe = rng.permutation(forget)[:BATCH], Recipe(lr=self.step, batch_size=BATCH)
+
+        enough = mean_loss(engine, model, watched) + self.loss_rise
+        for step in range(self.most_steps):
+            rows, seed = rng.permutation(forget)[:BATCH], derive(deletion.seed, "ascent", step)
+            (model,) = yield [Task(model, rows, recipe, seed, ascending, normalised)]
+            if not mean_loss(engine, model, watched) < enough:
+                break
+        return model

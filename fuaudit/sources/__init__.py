@@ -1,0 +1,1 @@
+"""Where a pair comes from, and the score tables that it gives."""
