@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from fuaudit.audit.checks import CHECKS
 from fuaudit.audit.result import Check, Curve
-from fuaudit.report.blocks import COLOURS, signed
+from fuaudit.report.text import COLOURS, signed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +26,7 @@ def _canvas(height: float, box: tuple[float, float, float, float]) -> tuple["Fig
 
 def against_limit(name: str, check: Check) -> "Figure":
     definition, colour = CHECKS[name], COLOURS[check.verdict]
-    value, low, high = (own or 0 for own in (check.value, check.low, check.high))
+    value, low, high = check.value or 0, check.low or 0, check.high or 0
     floor, ceiling = definition.allowed(check.limit)
     is_share = definition.perfect is None
     left, right = min(low, 0 if is_share else floor), max(high, ceiling)
@@ -35,15 +35,8 @@ def against_limit(name: str, check: Check) -> "Figure":
     axes.axvspan(max(floor, left - room), ceiling, color=COLOURS["pass"], alpha=0.1, linewidth=0)
     for edge in [ceiling] if is_share else [floor, ceiling]:
         axes.axvline(edge, color="0.3", linewidth=0.8, linestyle="--")
-    axes.errorbar(
-        value,
-        -0.2,
-        xerr=[[value - low], [high - value]],
-        fmt="o",
-        color=colour,
-        capsize=3,
-        markersize=5,
-    )
+    interval = [[value - low], [high - value]]
+    axes.errorbar(value, -0.2, xerr=interval, fmt="o", color=colour, capsize=3, markersize=5)
     axes.text(ceiling, 0.95, "limit ", ha="right", va="top", fontsize=7, color="0.3")
     axes.set(xlim=(left - room, right + room), ylim=(-1, 1), yticks=[])
     axes.locator_params("x", nbins=6)
@@ -51,9 +44,8 @@ def against_limit(name: str, check: Check) -> "Figure":
     if is_share:
         axes.xaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 6):zg}%")
     axes.set_title(definition.title, loc="left", fontsize=8.5, pad=4)
-    axes.set_title(
-        signed(check.verdict), loc="right", fontsize=8.5, pad=4, color=colour, weight="bold"
-    )
+    verdict = signed(check.verdict)
+    axes.set_title(verdict, loc="right", fontsize=8.5, pad=4, color=colour, weight="bold")
     return figure
 
 

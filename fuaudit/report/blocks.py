@@ -7,11 +7,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# A sign and a word as well as a colour, so that the colour is never the only one.
-SIGNS = {"pass": "✓", "fail": "✗", "inconclusive": "?", "skipped": "–"}  # noqa: RUF001
-COLOURS = {"pass": "#14692e", "fail": "#b3101c", "inconclusive": "#845800", "skipped": "#57606a"}
-TINTS = {"pass": "#ecf7ef", "fail": "#fdeeee", "inconclusive": "#fdf6e3", "skipped": "#f3f4f6"}
-
 
 @dataclass(frozen=True)
 class Heading:
@@ -42,9 +37,9 @@ class Bullets:
 @dataclass(frozen=True)
 class Table:
     headings: Sequence[str]
-    """Empty for a list of names and values."""
+    """Empty for a two-column table of names and values."""
     rows: Sequence[Sequence[str]]
-    """A cell that is a verdict is shown as one."""
+    """A cell whose text is a verdict is styled as that verdict."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +61,3 @@ class Charts:
 
 
 Block = Heading | Words | Finding | Bullets | Table | Command | Charts
-
-
-def signed(cell: str) -> str:
-    return f"{SIGNS[cell]} {cell}" if cell in SIGNS else cell

@@ -35,55 +35,50 @@ def picture(figure: Figure, suffix: str) -> bytes:
 
 
 Point = tuple[str, float, Check | Interval]
-"""A name, its place across, and its figure."""
+"""A label, an x value, and a y value with its interval."""
 
 
 def leakage_against_cost(result: CompareResult) -> Figure:
-    done = [own for own in result.methods if own.status == "done"]
-    panels: dict[str, list[Point]] = {
-        name: [
-            (own.name, own.figures["seconds"].value or 0, own.checks.get(name) or own.figures[name])
-            for own in done
-            if name in (*own.checks, *own.figures)
-        ]
-        for name in (
-            ("influence", "deletion_auc") if any(own.checks for own in done) else ("test_accuracy",)
-        )
-    }
+    done = [method for method in result.methods if method.status == "done"]
+    is_audited = any(method.checks for method in done)
+    names = ("influence", "deletion_auc") if is_audited else ("test_accuracy",)
+    panels: dict[str, list[Point]] = {name: [] for name in names}
+    for name, method in product(names, done):
+        if y := method.checks.get(name) or method.figures.get(name):
+            panels[name].append((method.name, method.figures["seconds"].value or 0, y))
     return _scatters(panels, "Seconds to unlearn", is_log=True)
 
 
 def leakage_against_accuracy(result: DefendResult) -> Figure:
-    tried = [own for own in result.trials if own.checks]
+    tried = [trial for trial in result.trials if trial.checks]
     name = "residual_auc" if result.threat == "after-only" else "deletion_auc"
+    # The names are too long to stand beside their points, so points get numbers and a key.
     points: list[Point] = [
-        (name_of(own), 100 * (own.checks["accuracy_drop"].value or 0), own.checks[name])
-        for own in tried
+        (str(at), 100 * (trial.checks["accuracy_drop"].value or 0), trial.checks[name])
+        for at, trial in enumerate(tried)
     ]
-    # The names are too long to stand beside their points.
-    key = "\n".join(f"{at:>2}  {own[0]}" for at, own in enumerate(points))
-    most = 100 * tried[0].checks["accuracy_drop"].limit if tried else None
-    numbered = [(str(at), x, own) for at, (_, x, own) in enumerate(points)]
-    return _scatters({name: numbered}, "Points of accuracy lost", is_log=False, key=key, most=most)
+    key = "\n".join(f"{at:>2}  {name_of(trial)}" for at, trial in enumerate(tried))
+    x_limit = 100 * tried[0].checks["accuracy_drop"].limit if tried else None
+    return _scatters({name: points}, "Points of accuracy lost", key=key, x_limit=x_limit)
 
 
 def _scatters(
     panels: Mapping[str, Sequence[Point]],
-    across: str,
-    is_log: bool,
+    xlabel: str,
+    is_log: bool = False,
     key: str = "",
-    most: float | None = None,
+    x_limit: float | None = None,
 ) -> Figure:
-    """`most` is the limit across, if there is one."""
+    """One scatter plot per panel, side by side. `key` is printed to their right."""
     shown = {name: [p for p in points if p[2].value is not None] for name, points in panels.items()}
     shown = {name: points for name, points in shown.items() if points} or shown
     figure = Figure((max(9.5, 6.5 * len(shown)), 5.5), dpi=130, layout="constrained")
-    every = [figure.add_subplot(1, len(shown), at + 1, xlabel=across) for at in range(len(shown))]
-    for axes, (name, points) in zip(every, shown.items(), strict=True):
-        _scatter(axes, points, name, is_log, most)
+    plots = [figure.add_subplot(1, len(shown), at + 1, xlabel=xlabel) for at in range(len(shown))]
+    for axes, (name, points) in zip(plots, shown.items(), strict=True):
+        _scatter(axes, points, name, is_log, x_limit)
     if key:
         style: Any = {"family": "monospace", "fontsize": 8, "linespacing": 1.6, "va": "top"}
-        # Its room is counted in letters, since their measured width changes with the resolution.
+        # The key's width is estimated from its letters: a measured width depends on the dpi.
         inches = 0.3 + 0.62 * style["fontsize"] / 72 * max(map(len, key.splitlines()))
         width, height = figure.get_size_inches()
         figure.set_size_inches(width, max(height, 1.4 + 0.2 * len(key.splitlines())))
@@ -92,7 +87,7 @@ def _scatters(
         figure.text(share + 0.01, 0.94, key, parse_math=False, **style)
     if CHECKS.keys() & shown:
         handles = [
-            every[0].plot([], [], mark, color=colour, label=name)[0]
+            plots[0].plot([], [], mark, color=colour, label=name)[0]
             for name, (mark, colour) in MARKS.items()
         ]
         title = "This check's verdict. The band is what the limits allow."
@@ -101,24 +96,21 @@ def _scatters(
         )
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
-    for axes, points in zip(every, shown.values(), strict=True):
-        label_points(axes, [(name, x, own.value or 0) for name, x, own in points])
+    for axes, points in zip(plots, shown.values(), strict=True):
+        _label_points(axes, points)
     return figure
 
 
 def _scatter(
-    axes: Axes, points: Sequence[Point], name: str, is_log: bool, most: float | None
+    axes: Axes, points: Sequence[Point], name: str, is_log: bool, x_limit: float | None
 ) -> None:
-    marks = [
-        MARKS.get(own.verdict, NEUTRAL) if isinstance(own, Check) else NEUTRAL for *_, own in points
-    ]
-    for (_, x, own), (mark, colour) in zip(points, marks, strict=True):
-        axes.plot(x, own.value or 0, mark, color=colour, zorder=3)
-    checks = [own for *_, own in points if isinstance(own, Check)]
+    marks = [MARKS.get(y.verdict, NEUTRAL) if isinstance(y, Check) else NEUTRAL for *_, y in points]
+    for (_, x, y), (mark, colour) in zip(points, marks, strict=True):
+        axes.plot(x, y.value or 0, mark, color=colour, zorder=3)
+    checks = [y for *_, y in points if isinstance(y, Check)]
     allowed = CHECKS[name].allowed(checks[0].limit) if checks else None
-    axes.set_title(
-        f"{CHECKS[name].title} ({name})" if name in CHECKS else "Accuracy on unseen records"
-    )
+    title = f"{CHECKS[name].title} ({name})" if name in CHECKS else "Accuracy on unseen records"
+    axes.set_title(title)
     if is_log:
         axes.set_xscale("log")
     elif any(x > 10 for _, x, _ in points):
@@ -126,41 +118,36 @@ def _scatter(
         axes.set_xticks([0, 1, 2, 3, 4, 5, 10, 20, 50])
     axes.margins(0.1)
     # One very wide interval must not squeeze all the points together.
-    heights = [own.value or 0 for *_, own in points] + [*(allowed or ())][1:]
+    heights = [y.value or 0 for *_, y in points] + [*(allowed or ())][1:]
     low, high = min(heights, default=0), max(heights, default=1)
     axes.set_ylim(low - (room := 0.12 * (high - low) or 0.05), high + room)
     left, right = axes.get_xlim()
     if allowed:
-        right = right if most is None else max(right, 1.1 * most)
-        axes.fill_between([left, most or right], *allowed, color="#1a7f37", alpha=0.07, linewidth=0)
+        right = right if x_limit is None else max(right, 1.1 * x_limit)
+        band = [left, x_limit or right]
+        axes.fill_between(band, *allowed, color="#1a7f37", alpha=0.07, linewidth=0)
     axes.set_xlim(left, right)
-    for (_, x, own), (_, colour) in zip(points, marks, strict=True):
-        if own.low is not None and own.high is not None:
-            axes.plot([x, x], [own.low, own.high], color=colour, alpha=0.35, linewidth=1)
+    for (_, x, y), (_, colour) in zip(points, marks, strict=True):
+        if y.low is not None and y.high is not None:
+            axes.plot([x, x], [y.low, y.high], color=colour, alpha=0.35, linewidth=1)
     axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
     if axes.get_xlim()[1] > 20 * axes.get_xlim()[0]:
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def label_points(axes: Axes, points: Sequence[tuple[str, float, float]]) -> None:
+def _label_points(axes: Axes, points: Sequence[Point]) -> None:
     """Each label takes the nearest place that covers no point and no other label."""
 
     def place(label: Annotation, rise: int, side: int) -> None:
         label.set(position=(side * (6 + abs(rise) / 3), rise), ha="left" if side > 0 else "right")
 
-    taken = [Bbox([own - 6, own + 6]) for own in (axes.transData.transform(p[1:]) for p in points)]
-    for name, x, y in points:
-        leader = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.5}
-        label = axes.annotate(
-            printable(name),
-            (x, y),
-            (0, 0),
-            textcoords="offset points",
-            fontsize=8,
-            va="center",
-            parse_math=False,
-        )
+    style: Any = {"textcoords": "offset points", "fontsize": 8, "va": "center"}
+    leader = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.5}
+    spots = [(x, y.value or 0) for _, x, y in points]
+    taken = [Bbox([pixel - 6, pixel + 6]) for pixel in map(axes.transData.transform, spots)]
+    for (name, *_), spot in zip(points, spots, strict=True):
+        label = axes.annotate(printable(name), spot, (0, 0), parse_math=False, **style)
         costs = {}
         for rise, side in product((0, 9, -9, 18, -18, 27, -27, 36, -36, 45, -45), (1, -1)):
             place(label, rise, side)
@@ -174,5 +161,5 @@ def label_points(axes: Axes, points: Sequence[tuple[str, float, float]]) -> None
         taken.append(label.get_window_extent())
         if abs(rise) > 9:
             axes.annotate(
-                "", (x, y), label.get_position(), textcoords="offset points", arrowprops=leader
+                "", spot, label.get_position(), textcoords="offset points", arrowprops=leader
             )

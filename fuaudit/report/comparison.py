@@ -1,14 +1,15 @@
 """The results of `compare` and `verifi`, as tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import pandas as pd
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from fuaudit.audit.result import Check, Figure, Verdict
-from fuaudit.report.terminal import STYLES, bullets
-from fuaudit.report.text import cell, plain_table, printable
+from fuaudit.report.blocks import Table
+from fuaudit.report.terminal import bullets, rich_table
+from fuaudit.report.text import cell, printable
 from fuaudit.studies.result import CompareResult, MethodResult, VerifiResult
 
 Column = tuple[str, str, Callable[[float], str]]
@@ -49,63 +50,54 @@ def _figures(method: MethodResult) -> dict[str, Check | Figure]:
 
 
 def _shown(method: MethodResult, name: str, form: Callable[[float], str]) -> str:
-    own = _figures(method).get(name)
-    if own is None or own.value is None:
+    figure = _figures(method).get(name)
+    if figure is None or figure.value is None:
         return "-"
-    if name not in WITH_MARGIN or own.low is None or own.high is None:
-        return form(own.value)
+    if name not in WITH_MARGIN or figure.low is None or figure.high is None:
+        return form(figure.value)
     if name == "influence":
         # Its interval is often lopsided.
-        return f"{form(own.value)} ({own.low:z.1f} to {own.high:z.1f})"
-    if abs(own.high + own.low - 2 * own.value) > 0.2 * (own.high - own.low):
-        # It ends at a bound, which a margin would cross.
-        return f"{form(own.value)} ({form(own.low).rstrip('%')} to {form(own.high).rstrip('%')})"
-    return f"{form(own.value)} ±{form((own.high - own.low) / 2).rstrip('%')}"
+        return f"{form(figure.value)} ({figure.low:z.1f} to {figure.high:z.1f})"
+    value, low, high = figure.value, figure.low, figure.high
+    if abs(high + low - 2 * value) > 0.2 * (high - low):
+        # The interval was cut off at a bound, which a symmetric margin would cross.
+        return f"{form(value)} ({form(low).rstrip('%')} to {form(high).rstrip('%')})"
+    return f"{form(value)} ±{form((high - low) / 2).rstrip('%')}"
 
 
-def comparison_tables(result: CompareResult) -> dict[str, list[list[str]]]:
-    """By title, the headings and then a row for each method."""
-    tables = {}
+def comparison_tables(result: CompareResult) -> Iterator[Table]:
+    """Leakage, accuracy and cost, each with a row for every method that has such figures."""
     for title, columns in {"Leakage": LEAKAGE, "Accuracy": ACCURACY, "Cost": COST}.items():
-        has_verdict = columns is LEAKAGE
-        rows = [
-            [
-                own.name,
-                *(_shown(own, *column[1:]) for column in columns),
-                *[str(own.verdict)] * has_verdict,
-            ]
-            for own in result.methods
-            if (own.checks if has_verdict else own.figures)
-        ]
+        has_verdict, rows = columns is LEAKAGE, []
+        for method in result.methods:
+            if method.checks if has_verdict else method.figures:
+                cells = [_shown(method, name, form) for _, name, form in columns]
+                rows.append([method.name, *cells, *[str(method.verdict)] * has_verdict])
         if rows:
-            tables[title] = [
-                [title, *(own[0] for own in columns), *["Verdict"] * has_verdict],
-                *rows,
-            ]
-    return tables
+            headings = [heading for heading, _, _ in columns]
+            yield Table([title, *headings, *["Verdict"] * has_verdict], rows)
 
 
 def render_comparison(result: CompareResult) -> Group:
     parts: list[RenderableType] = []
-    for headings, *rows in comparison_tables(result).values():
-        shown = plain_table(*headings)
-        for name, *cells in rows:
-            shown.add_row(printable(name), *(Text(own, STYLES.get(own, "")) for own in cells))
-        parts += [shown, ""]
+    for table in comparison_tables(result):
+        parts += [rich_table(table), ""]
     parts += [bullets(notes), ""] if (notes := not_done(result)) else []
     return Group(*parts, Text(printable(basis(result)), "dim"))
 
 
 def not_done(result: CompareResult) -> list[str]:
-    """Also why any influence is not settled, since methods are chosen by that."""
-    notes = [f"{own.name} {own.status}. {own.reason}" for own in result.methods if own.reason]
+    """Why methods were skipped or failed, and why any influence check was inconclusive."""
+    notes = []
     unsettled: dict[str, list[str]] = {}
-    for own in result.methods:
-        if (check := own.checks.get("influence")) and check.verdict == Verdict.INCONCLUSIVE:
-            unsettled.setdefault(check.reason, []).append(own.name)
-    return notes + [
-        f"{', '.join(names)}: influence is inconclusive. {why}" for why, names in unsettled.items()
-    ]
+    for method in result.methods:
+        if method.reason:
+            notes.append(f"{method.name} {method.status}. {method.reason}")
+        if (check := method.checks.get("influence")) and check.verdict == Verdict.INCONCLUSIVE:
+            unsettled.setdefault(check.reason, []).append(method.name)
+    for why, names in unsettled.items():
+        notes.append(f"{', '.join(names)}: influence is inconclusive. {why}")
+    return notes
 
 
 def basis(result: CompareResult) -> str:
@@ -119,56 +111,37 @@ def basis(result: CompareResult) -> str:
 
 def comparison_table(result: CompareResult) -> pd.DataFrame:
     rows = []
-    for own in result.methods:
-        row: dict[str, object] = {
-            "method": cell(own.name),
-            "status": own.status,
-            "verdict": own.verdict,
-        }
-        for name, figure in _figures(own).items():
+    for method in result.methods:
+        row: dict[str, object] = {"method": cell(method.name)}
+        row |= {"status": method.status, "verdict": method.verdict}
+        for name, figure in _figures(method).items():
             row |= {name: figure.value, f"{name}_low": figure.low, f"{name}_high": figure.high}
         rows.append(row)
-    return pd.DataFrame(rows).assign(reason=[cell(own.reason or "") for own in result.methods])
+    reasons = [cell(method.reason or "") for method in result.methods]
+    return pd.DataFrame(rows).assign(reason=reasons)
 
 
-def marker_rows(result: VerifiResult) -> list[list[str]]:
-    """The headings come first."""
+def marker_table(result: VerifiResult) -> Table:
     later = f"{len(result.unlearned) - 1} rounds later"
     readings = {
         "Marked": result.marked,
-        f"After {printable(result.method)}": result.unlearned[0],
+        f"After {result.method}": result.unlearned[0],
         later: result.unlearned[-1],
         f"Just left, {later}": result.left_alone[-1],
         "Retrained": result.retrained,
     }
-    return [
-        [
-            f"On {result.markers:,} {result.marker} markers",
-            "Accuracy",
-            "Loss",
-            "Variance",
-            "Mark left",
-        ]
-    ] + [
-        [
-            name,
-            PERCENT(own.accuracy),
-            TWO_PLACES(own.loss),
-            TWO_PLACES(own.loss_variance),
-            f"{own.strength:z.0%}",
-        ]
-        for name, own in readings.items()
-    ]
+    rows = []
+    for name, reading in readings.items():
+        losses = TWO_PLACES(reading.loss), TWO_PLACES(reading.loss_variance)
+        rows.append([name, PERCENT(reading.accuracy), *losses, f"{reading.strength:z.0%}"])
+    title = f"On {result.markers:,} {result.marker} markers"
+    return Table([title, "Accuracy", "Loss", "Variance", "Mark left"], rows)
 
 
 def render_verification(result: VerifiResult) -> Group:
-    headings, *rows = marker_rows(result)
-    shown = plain_table(*headings)
-    for row in rows:
-        shown.add_row(*row)
-    accuracies = ", ".join(f"{own:.1%} {name}" for name, own in result.test_accuracy.items())
+    accuracies = ", ".join(f"{share:.1%} {name}" for name, share in result.test_accuracy.items())
     return Group(
-        shown,
+        rich_table(marker_table(result)),
         "",
         f"Accuracy on unseen records: {accuracies}.",
         Text.assemble((f"{result.finding.upper()}. ", "bold"), result.reason),

@@ -3,8 +3,9 @@
 from rich.console import Group
 from rich.text import Text
 
-from fuaudit.report.terminal import STYLES, bullets
-from fuaudit.report.text import plain_table
+from fuaudit.report.blocks import Table
+from fuaudit.report.terminal import bullets, rich_table
+from fuaudit.report.text import formatted
 from fuaudit.studies.result import DefendResult, Trial
 
 COLUMNS = {
@@ -25,29 +26,25 @@ def name_of(trial: Trial) -> str:
     return " + ".join(trial.defenses) or "none"
 
 
-def defense_rows(result: DefendResult) -> list[list[str]]:
+def defense_table(result: DefendResult) -> Table:
     def row(trial: Trial, prefix: str = "") -> list[str]:
-        values = [(trial.checks[name].value, form) for name, (_, form) in COLUMNS.items()]
-        cells = ["-" if value is None else f"{value:{form}}" for value, form in values]
+        cells = [formatted(trial.checks[name].value, form) for name, (_, form) in COLUMNS.items()]
         return [prefix + name_of(trial), *cells, str(trial.verdict)]
 
-    final = [own for own in (result.recommended, result.least_leaky) if own and own.checks]
-    return [
-        *(row(own) for own in result.trials if own.checks),
-        *(row(own, "Again: ") for own in final),
-    ]
+    rows = [row(trial) for trial in result.trials if trial.checks]
+    confirmations = result.recommended, result.least_leaky
+    rows += [row(trial, "Again: ") for trial in confirmations if trial and trial.checks]
+    return Table(HEADINGS, rows)
 
 
 def not_tried(result: DefendResult) -> list[str]:
-    return [f"{name_of(own)} was not tried. {own.reason}" for own in result.trials if own.reason]
+    skipped = (trial for trial in result.trials if trial.reason)
+    return [f"{name_of(trial)} was not tried. {trial.reason}" for trial in skipped]
 
 
 def render_defenses(result: DefendResult) -> Group:
-    table = plain_table(*HEADINGS)
-    for row in defense_rows(result):
-        table.add_row(*(Text(own, STYLES.get(own, "")) for own in row))
     return Group(
-        table,
+        rich_table(defense_table(result)),
         "",
         Text(f"{BASIS} The threat is {result.threat}.", "dim"),
         bullets(not_tried(result)),

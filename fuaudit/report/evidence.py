@@ -9,6 +9,7 @@ from fuaudit.report import audit_charts
 from fuaudit.report.blocks import Block, Bullets, Chart, Charts, Command, Heading, Table, Words
 from fuaudit.report.front_page import plainly
 from fuaudit.report.terminal import check_figures, compared, findings_of
+from fuaudit.report.text import formatted
 
 RULE = (
     "A check passes when its whole 95% interval is within the limit, and fails when all of it is "
@@ -27,34 +28,25 @@ QUESTIONS = {
 FRAMEWORKS = (
     "EDPB Opinion 28/2024 names these kinds of attack in discussing whether a model is anonymous, "
     "which is only an analogy for erasure. NIST AI 100-2e2025 is a taxonomy. This table says "
-    "what was "
-    "tested. It claims no compliance or certification, and the official texts prevail."
+    "what was tested. It claims no compliance or certification, and the official texts prevail."
 )
 
 
 def evidence(result: AuditResult) -> list[Block]:
-    checks = result.checks
-    drawn = [name for name, own in checks.items() if own.low is not None]
+    rows, charts, reasons = [], [], []
+    for name, check in result.checks.items():
+        title = CHECKS[name].title
+        rows.append([f"{title} ({name})", *check_figures(name, check), check.verdict])
+        reasons.append(f"{title}: {plainly(check.reason)}")
+        if check.low is not None:
+            draw = partial(audit_charts.against_limit, name, check)
+            charts.append(Chart(draw, f"{title}: {check.verdict}"))
     blocks: list[Block] = [
         Heading("The evidence"),
         Words(RULE + (OF_COLUMNS if result.columns else OF_RECORDS), is_aside=True),
-        Table(
-            ["Check", "Value", "95% interval", "Limit", "Verdict"],
-            [
-                [f"{CHECKS[name].title} ({name})", *check_figures(name, own), own.verdict]
-                for name, own in checks.items()
-            ],
-        ),
-        Charts(
-            [
-                Chart(
-                    partial(audit_charts.against_limit, name, checks[name]),
-                    f"{CHECKS[name].title}: {checks[name].verdict}",
-                )
-                for name in drawn
-            ]
-        ),
-        Bullets([f"{CHECKS[name].title}: {plainly(own.reason)}" for name, own in checks.items()]),
+        Table(["Check", "Value", "95% interval", "Limit", "Verdict"], rows),
+        Charts(charts),
+        Bullets(reasons),
     ]
     for name, curve in result.curves.items():
         title = f"The attack on {'the new model' if name == 'residual' else 'both models'}"
@@ -66,22 +58,15 @@ def evidence(result: AuditResult) -> list[Block]:
     return [*blocks, *_attacks(result), *_controls(result), *_accuracy(result), *_coverage(result)]
 
 
-def _shown(value: float | None, form: str) -> str:
-    return "-" if value is None else f"{value:{form}}"
-
-
 def _attacks(result: AuditResult) -> list[Block]:
-    rows = [
-        [
-            own.name,
-            QUESTIONS.get(own.question, own.question),
-            "weights" if own.access == "white-box" else "answers",
-            f"{_shown(own.auc, '.2f')} ({_shown(own.auc_low, '.2f')} to "
-            f"{_shown(own.auc_high, '.2f')})",
-            *(_shown(rate, ".1%") for rate in (own.tpr_at_1pct_fpr, own.tpr_at_01pct_fpr)),
-        ]
-        for own in result.attacks
-    ]
+    rows = []
+    for attack in result.attacks:
+        question = QUESTIONS.get(attack.question, attack.question)
+        access = "weights" if attack.access == "white-box" else "answers"
+        areas = attack.auc, attack.auc_low, attack.auc_high
+        auc, low, high = (formatted(area, ".2f") for area in areas)
+        rates = (formatted(v, ".1%") for v in (attack.tpr_at_1pct_fpr, attack.tpr_at_01pct_fpr))
+        rows.append([attack.name, question, access, f"{auc} ({low} to {high})", *rates])
     sizes = (
         f"{plainly(compared(result))}. "
         "The last two columns are the share found at that rate of false alarms, where the sample "
@@ -89,22 +74,22 @@ def _attacks(result: AuditResult) -> list[Block]:
     )
     not_run = [f"{name} {why}." for name, why in result.attacks_not_run.items()]
     not_run += [
-        f"{CHECKS[n].title}: {plainly(own.reason)}"
-        for n, own in result.checks.items()
-        if own.verdict == Verdict.SKIPPED
+        f"{CHECKS[n].title}: {plainly(check.reason)}"
+        for n, check in result.checks.items()
+        if check.verdict == Verdict.SKIPPED
     ]
     families = (
         re.sub(r".*-(logistic|tree|forest|mlp)$", "other difference classifiers", name)
         for name in result.attacks_not_asked
     )
-    not_run += [f"Not asked for: {', '.join(dict.fromkeys(families))}."] * bool(
-        result.attacks_not_asked
-    )
+    if result.attacks_not_asked:
+        not_run.append(f"Not asked for: {', '.join(dict.fromkeys(families))}.")
     defenses = (
         f"The audit assumed {' and '.join(result.defenses)}."
         if result.defenses
         else "None was declared on the released model or its answers."
     )
+    about_defenses = re.compile("Epsilon|The defense|.*differential privacy")
     run: list[Block] = [
         Heading("Every attack that was run", 3),
         Table(["Attack", "Looks at", "Needs", "AUC", "At 1%", "At 0.1%"], rows),
@@ -117,25 +102,15 @@ def _attacks(result: AuditResult) -> list[Block]:
         Bullets(not_run or ["None."]),
         Heading("Defenses", 3),
         Words(defenses),
-        Bullets(
-            [
-                own
-                for own in result.assumptions
-                if re.match("Epsilon|The defense|.*differential privacy", own)
-            ]
-        ),
+        Bullets([*filter(about_defenses.match, result.assumptions)]),
     ]
 
 
 def _controls(result: AuditResult) -> list[Block]:
-    rows = [
-        [
-            name.replace("_", " ").capitalize(),
-            "✓ holds" if own.holds else "✗ does not hold",
-            plainly(own.detail),
-        ]
-        for name, own in result.controls.items()
-    ]
+    rows = []
+    for name, control in result.controls.items():
+        outcome = "✓ holds" if control.holds else "✗ does not hold"
+        rows.append([name.replace("_", " ").capitalize(), outcome, plainly(control.detail)])
     why = (
         "An attack that could not have worked proves nothing by failing. These test the "
         "audit itself."
@@ -148,13 +123,10 @@ def _controls(result: AuditResult) -> list[Block]:
 
 
 def _accuracy(result: AuditResult) -> list[Block]:
-    rows = [
-        [
-            f"{'Old' if name == 'before' else 'New'} model",
-            *(_shown(value, ".1%") for _, value in own),
-        ]
-        for name, own in result.accuracy.items()
-    ]
+    rows = []
+    for name, accuracies in result.accuracy.items():
+        model = "Old model" if name == "before" else "New model"
+        rows.append([model, *(formatted(value, ".1%") for _, value in accuracies)])
     is_reweighted = result.version in ("0.1.0", "0.2.0") and not result.columns
     kept = "Kept records" + ", in the deleted ones' mix of classes" * is_reweighted
     return [
@@ -164,12 +136,10 @@ def _accuracy(result: AuditResult) -> list[Block]:
 
 
 def _coverage(result: AuditResult) -> list[Block]:
+    measured = {name for name, check in result.checks.items() if check.value is not None}
+
     def tested(*names: str) -> str:
-        run = [
-            CHECKS[n].title
-            for n in names
-            if n in result.checks and result.checks[n].value is not None
-        ]
+        run = [CHECKS[name].title for name in names if name in measured]
         return "; ".join(run) if run and result.records["forget"] else "Not tested"
 
     attacked = tested("influence", "residual_auc", "residual_tpr", "deletion_auc", "deletion_tpr")
@@ -177,36 +147,30 @@ def _coverage(result: AuditResult) -> list[Block]:
         ["Membership inference", "NISTAML.033", "Not tested" if result.columns else attacked],
         ["Attribute inference", "-", attacked if result.columns else "Not tested"],
         ["Reconstruction", "NISTAML.032", tested("reconstructed")],
-        *(
-            [kind, "-", "Not tested"]
-            for kind in (
-                "Model inversion",
-                "Exfiltration",
-                "Regurgitation of training data",
-            )
-        ),
+        ["Model inversion", "-", "Not tested"],
+        ["Exfiltration", "-", "Not tested"],
+        ["Regurgitation of training data", "-", "Not tested"],
     ]
-    headings = ["Kind of attack (EDPB)", "NIST", "Tested here by"]
     return [
         Heading("Kinds of attack covered", 3),
         Words(FRAMEWORKS, is_aside=True),
-        Table(headings, rows),
+        Table(["Kind of attack (EDPB)", "NIST", "Tested here by"], rows),
     ]
 
 
 def record(result: AuditResult) -> list[Block]:
-    own, shadows = result.record, result.shadow_models
-    versions = {"fuaudit": result.version, **(own.versions if own else {})}
+    provenance, shadows = result.record, result.shadow_models
+    versions = {"fuaudit": result.version, **(provenance.versions if provenance else {})}
     facts = {
-        "Request": (own and own.reference) or "no reference was given",
-        "Date (UTC)": own and own.date,
-        "Unlearning method": own and own.method,
+        "Request": (provenance and provenance.reference) or "no reference was given",
+        "Date (UTC)": provenance and provenance.date,
+        "Unlearning method": provenance and provenance.method,
         "Threat": result.threat,
         "Shadow models": f"{shadows.trained + shadows.cached}",
         "Seed": str(result.seed),
         "Versions": ", ".join(f"{name} {number}" for name, number in versions.items()),
     }
-    files = own.files if own else {}
+    files = provenance.files if provenance else {}
     hashes = [
         [f"{name} ({files[name]})" if name in files else name, given.sha256]
         for name, given in result.inputs.items()
@@ -225,16 +189,13 @@ def record(result: AuditResult) -> list[Block]:
         Heading("Assumptions", 3),
         Bullets(result.assumptions),
     ]
-    if own:
-        note = (
-            "It also reads any fuaudit.toml beside the checkpoints. REQUEST stands for a request, "
-            "which is left out since it may name people."
-        )
+    if provenance:
+        note = "It also reads any fuaudit.toml beside the checkpoints."
+        if "REQUEST" in provenance.command:
+            note += " REQUEST stands for a request, which is left out since it may name people."
         blocks += [
             Heading("To repeat it", 3),
-            Command(own.command),
-            Words(
-                note if "REQUEST" in own.command else note.partition(" REQUEST")[0], is_aside=True
-            ),
+            Command(provenance.command),
+            Words(note, is_aside=True),
         ]
     return blocks

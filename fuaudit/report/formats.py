@@ -1,7 +1,7 @@
 """A result in the format that a file's name asks for."""
 
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from fuaudit.errors import InputError
@@ -9,9 +9,9 @@ from fuaudit.errors import InputError
 if TYPE_CHECKING:
     from fuaudit.report.stored import Reportable
 
-# Each is loaded only if it is asked for.
-DOCUMENTS = {".html": "html", ".pdf": "pdf", ".md": "markdown"}
-FOR_PIPELINES = {".xml": "junit", ".sarif": "sarif"}
+# Writers as `module:function`, so that each is imported only if it is asked for.
+DOCUMENTS = {".html": "html:to_html", ".pdf": "pdf:to_pdf", ".md": "markdown:to_markdown"}
+FOR_PIPELINES = {".xml": "pipelines:to_junit", ".sarif": "pipelines:to_sarif"}
 
 
 def check_report_name(path: Path, has_checks: bool) -> None:
@@ -24,12 +24,7 @@ def rendered(result: "Reportable", path: Path) -> bytes:
     from fuaudit.report.documents import document
 
     check_report_name(path, has_checks=result.kind == "attack")
-    if name := DOCUMENTS.get(path.suffix.lower()):
-        content: bytes = getattr(import_module(f"fuaudit.report.{name}"), f"to_{name}")(
-            document(result)
-        )
-    else:
-        content = getattr(
-            import_module("fuaudit.report.pipelines"), f"to_{FOR_PIPELINES[path.suffix.lower()]}"
-        )(result)
+    suffix = path.suffix.lower()
+    write = resolve_name(f"fuaudit.report.{(DOCUMENTS | FOR_PIPELINES)[suffix]}")
+    content: bytes = write(document(result) if suffix in DOCUMENTS else result)
     return content

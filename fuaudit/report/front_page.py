@@ -1,6 +1,8 @@
 """An audit's first page, for a reader who is no specialist."""
 
 import re
+from collections.abc import Iterator
+from math import inf
 
 from fuaudit.audit.advice import HELD, PAIR, worst
 from fuaudit.audit.checks import CHECKS
@@ -45,7 +47,7 @@ STILL_DELETED = {
     Verdict.INCONCLUSIVE: "This audit cannot tell.",
     Verdict.SKIPPED: "This was not tested, since their records or the first model are gone.",
 }
-USEFUL = {
+UTILITY = {
     Verdict.PASS: "Yes.",
     Verdict.FAIL: "No, it lost too much.",
     Verdict.INCONCLUSIVE: "This audit cannot tell.",
@@ -70,55 +72,51 @@ NOT_A = (
 
 def front_page(result: AuditResult) -> list[Block]:
     record, checks, count = result.record, result.checks, result.records["forget"]
+    deleted = f"{count:,}" if count else "not known to the audit"
+    skipped = (name for name, check in checks.items() if check.verdict == Verdict.SKIPPED)
     facts = {
         "Request": record and record.reference,
         "Date of audit": record and record.date,
-        **(
-            {"Columns deleted": some(result.columns, 40)}
-            if result.columns
-            else {"Records deleted": f"{count:,}" if count else "not known to the audit"}
-        ),
+        "Columns deleted": some(result.columns, 40) if result.columns else None,
+        "Records deleted": None if result.columns else deleted,
         "The model is exposed": record and record.deployment,
         "Attacker assumed": f"Someone who {THREATS.get(result.threat, result.threat)}",
         "Limits": _loosened(result),
-        "Tests not run": "; ".join(
-            CHECKS[n].title for n, own in checks.items() if own.verdict == Verdict.SKIPPED
-        ),
+        "Tests not run": "; ".join(CHECKS[name].title for name in skipped),
         "Defense assumed": ", ".join(result.defenses),
     }
-    held, pair, useful = worst(checks, *HELD), worst(checks, *PAIR), checks["accuracy_drop"].verdict
-    old, new = (result.accuracy[name].test for name in ("before", "after"))
-    accuracy = (
-        f" Its {result.measure} went from {old:.1%} to {new:.1%}."
-        if old is not None and new is not None
-        else ""
-    )
     return [
         Heading("Audit of a deletion from a machine-learning model", 1),
         Table([], [[name, value] for name, value in facts.items() if value]),
         Finding(result.verdict, HEADLINES[result.verdict], plainly(result.summary), is_main=True),
-        Finding(held, "Does the new model still use the deleted columns?", STILL_USED[held])
-        if result.columns
-        else Finding(
-            held,
-            "Does the new model still hold the deleted records?",
-            STILL_HELD[held] + _left(result),
-        ),
-        *(
-            Finding(own.verdict, "Do the other deletions still hold?", STILL_DELETED[own.verdict])
-            for own in filter(None, [checks.get("brought_back")])
-        ),
-        Finding(
-            pair,
-            "What does holding both the old and the new model reveal?",
-            _revealed(result, pair),
-        ),
-        Finding(useful, "Is the new model still useful?", USEFUL[useful] + accuracy),
+        *_findings(result),
         Heading("What to do next", 3),
         Bullets([_in_titles(plainly(step)) for step in result.next_steps]),
         Heading("What this report is not", 3),
         Words(NOT_A),
     ]
+
+
+def _findings(result: AuditResult) -> Iterator[Finding]:
+    """The questions that a reader asks, each with its verdict and its answer."""
+    checks = result.checks
+    held, pair = worst(checks, *HELD), worst(checks, *PAIR)
+    if result.columns:
+        yield Finding(held, "Does the new model still use the deleted columns?", STILL_USED[held])
+    else:
+        answer = STILL_HELD[held] + _influence_left(result)
+        yield Finding(held, "Does the new model still hold the deleted records?", answer)
+    if earlier := checks.get("brought_back"):
+        answer = STILL_DELETED[earlier.verdict]
+        yield Finding(earlier.verdict, "Do the other deletions still hold?", answer)
+    answer = _revealed(result, pair)
+    yield Finding(pair, "What does holding both the old and the new model reveal?", answer)
+    utility = checks["accuracy_drop"].verdict
+    answer = UTILITY[utility]
+    old, new = result.accuracy["before"].test, result.accuracy["after"].test
+    if old is not None and new is not None:
+        answer += f" Its {result.measure} went from {old:.1%} to {new:.1%}."
+    yield Finding(utility, "Is the new model still useful?", answer)
 
 
 def _revealed(result: AuditResult, pair: Verdict) -> str:
@@ -131,39 +129,33 @@ def _revealed(result: AuditResult, pair: Verdict) -> str:
     return (OLD_REVEALS if by_old else REVEALED[pair]) + _found(result)
 
 
-def _left(result: AuditResult) -> str:
+def _influence_left(result: AuditResult) -> str:
     check = result.checks["influence"]
     if check.low is None or check.high is None or check.low < -check.limit:
         return ""
     if check.verdict == Verdict.INCONCLUSIVE and check.high <= check.limit:
         return ""
-    low, high = (f"{max(own, 0):.0%}" for own in (check.low, check.high))
-    share = (
-        f"between {low} and {high}"
-        if check.low > 0 and low != high
-        else "at most " * (low != high) + high
-    )
+    low, high = f"{max(check.low, 0):.0%}", f"{max(check.high, 0):.0%}"
     if check.high <= 0:
         share = "nothing"
-    hidden = (
-        "On average"
-        if check.verdict != Verdict.PASS and check.high <= check.limit
-        else "By this measure"
-    )
-    return f" {hidden}, {share} of their effect is left, against a limit of {check.limit:.0%}."
+    elif low == high:
+        share = high
+    else:
+        share = f"between {low} and {high}" if check.low > 0 else f"at most {high}"
+    is_only_average = check.verdict != Verdict.PASS and check.high <= check.limit
+    opening = "On average" if is_only_average else "By this measure"
+    return f" {opening}, {share} of their effect is left, against a limit of {check.limit:.0%}."
 
 
 def _loosened(result: AuditResult) -> str:
-    usual = dict(Limits())
-    looser = (
-        n for n, own in result.checks.items() if usual.get(n) is not None and own.limit > usual[n]
-    )
+    defaults = {name: limit for name, limit in Limits() if limit is not None}
+    looser = (n for n, check in result.checks.items() if check.limit > defaults.get(n, inf))
     names = " and ".join(f"“{CHECKS[name].title}”" for name in looser)
     return names and f"Looser than usual for {names}"
 
 
 def plainly(text: str) -> str:
-    """In the report's words, which are not those of the options."""
+    """Replace the command line's terms with the report's, such as "new model"."""
     for ours, theirs in WORDS.items():
         text = text.replace(ours, theirs)
     return text
@@ -181,7 +173,7 @@ def _found(result: AuditResult) -> str:
 
 
 def _in_titles(step: str) -> str:
-    """A step starts with the names of the checks that it would settle."""
+    """Replace the check names that a next step starts with by the checks' titles."""
     names, colon, rest = step.partition(": ")
     if colon and set(names.split(", ")) <= CHECKS.keys():
         return re.sub(r"\w+", lambda name: f"“{CHECKS[name[0]].title}”", names) + f": {rest}"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import jinja2
 
-from fuaudit.report.blocks import COLOURS, SIGNS, TINTS, Block, Chart, signed
+from fuaudit.report.blocks import Block, Chart
 from fuaudit.report.charts import picture
-from fuaudit.report.text import printable
+from fuaudit.report.text import COLOURS, SIGNS, TINTS, printable, signed
 
 
 def _embedded(chart: Chart) -> str:
@@ -16,11 +16,9 @@ def _embedded(chart: Chart) -> str:
 
 
 def to_html(blocks: Sequence[Block]) -> bytes:
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, finalize=printable)
-    template = environment.from_string(
-        Path(__file__).with_name("report.html.j2").read_text("utf-8")
-    )
-    page = template.render(
+    source = Path(__file__).with_name("report.html.j2").read_text("utf-8")
+    template = jinja2.Template(source, autoescape=True, trim_blocks=True, finalize=printable)
+    page: str = template.render(
         blocks=blocks, colours=COLOURS, tints=TINTS, signs=SIGNS, signed=signed, embedded=_embedded
     )
     return page.encode()

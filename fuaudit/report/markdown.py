@@ -3,21 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from fuaudit.report.blocks import (
-    SIGNS,
-    Block,
-    Bullets,
-    Charts,
-    Command,
-    Finding,
-    Heading,
-    Table,
-    Words,
-    signed,
-)
-from fuaudit.report.text import printable
+from fuaudit.report.blocks import Block, Bullets, Charts, Command, Finding, Heading, Table, Words
+from fuaudit.report.text import SIGNS, printable, signed
 
-# Also what would start a list, a link, a mention, an emoji or a formula.
+# Markdown's special characters, and what would start a list, link, mention, emoji or formula.
 _ACTIVE = re.compile(
     r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=](?=\s)|(?<=\d)[.)](?=\s)(?<=^\d.)"
 )
@@ -47,18 +36,13 @@ def _block(block: Block) -> str:
             return f"<!-- -->\n\n    {printable(text)}"
         case Table(headings, rows):
             width = len(rows[0])
-            return "\n".join(
-                [_row(headings or [""] * width), "|---" * width + "|", *map(_row, rows)]
-            )
+            head = [_row(headings or [""] * width), "|---" * width + "|"]
+            return "\n".join([*head, *map(_row, rows)])
     return ""
 
 
 def to_markdown(blocks: Sequence[Block]) -> bytes:
-    # A heading goes with its charts, if it has nothing else.
-    bare = [
-        at
-        for at, (own, charts, after) in enumerate(zip(blocks, blocks[1:], blocks[2:], strict=False))
-        if isinstance(own, Heading) and isinstance(charts, Charts) and isinstance(after, Heading)
-    ]
-    kept = (block for at, block in enumerate(blocks) if at not in bare)
+    # Charts are left out, and so is a heading that has only charts under it.
+    kinds, only_charts = [*map(type, blocks)], [Heading, Charts, Heading]
+    kept = (block for at, block in enumerate(blocks) if kinds[at : at + 3] != only_charts)
     return ("\n\n".join(["<!-- fuaudit -->", *filter(None, map(_block, kept))]) + "\n").encode()

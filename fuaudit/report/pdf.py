@@ -14,22 +14,9 @@ from reportlab.lib.styles import ParagraphStyle
 from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.ttfonts import TTFont
 
-from fuaudit.report.blocks import (
-    COLOURS,
-    SIGNS,
-    TINTS,
-    Block,
-    Bullets,
-    Charts,
-    Command,
-    Finding,
-    Heading,
-    Table,
-    Words,
-    signed,
-)
+from fuaudit.report.blocks import Block, Bullets, Charts, Command, Finding, Heading, Table, Words
 from fuaudit.report.charts import picture
-from fuaudit.report.text import printable
+from fuaudit.report.text import COLOURS, SIGNS, TINTS, printable, signed
 
 MARGIN, DOTS_PER_INCH = 50, 200
 WIDTH = A4[0] - 2 * MARGIN - 12
@@ -41,19 +28,12 @@ CELL = 7.6
 def _words(
     text: str, size: float = 9, font: str = PLAIN, colour: str = INK, **style: Any
 ) -> platypus.Paragraph:
-    """A letter that the typeface lacks is spelt out, so that no name is lost."""
+    """A character that the font lacks is written as its escape code, so that it is not lost."""
     known = pdfmetrics.getFont(font).face.charToGlyph  # type: ignore[attr-defined]
     shown = "".join(c if ord(c) in known else ascii(c)[1:-1] for c in printable(text))
-    own = ParagraphStyle(
-        "",
-        fontName=font,
-        fontSize=size,
-        leading=1.35 * size,
-        textColor=HexColor(colour),
-        bulletFontName=PLAIN,
-        **style,
-    )
-    return platypus.Paragraph(escape(shown), own)
+    style |= {"fontName": font, "fontSize": size, "leading": 1.35 * size, "bulletFontName": PLAIN}
+    paragraph_style = ParagraphStyle("", textColor=HexColor(colour), **style)
+    return platypus.Paragraph(escape(shown), paragraph_style)
 
 
 def _finding(block: Finding) -> platypus.Flowable:
@@ -64,10 +44,8 @@ def _finding(block: Finding) -> platypus.Flowable:
         ("LEFTPADDING", (0, 0), (0, -1), 10),
     ]
     if block.is_main:
-        rows = [
-            [_words(f"{SIGNS[block.verdict]} {block.title}", 11.5, BOLD, colour), ""],
-            [_words(block.text, 10), ""],
-        ]
+        title = _words(f"{SIGNS[block.verdict]} {block.title}", 11.5, BOLD, colour)
+        rows = [[title, ""], [_words(block.text, 10), ""]]
         style += [("SPAN", (0, 0), (1, 0)), ("BACKGROUND", (0, 0), (-1, -1), TINTS[block.verdict])]
         style += [("TOPPADDING", (0, 0), (-1, 0), 9), ("BOTTOMPADDING", (0, 1), (-1, 1), 9)]
     else:
@@ -80,35 +58,29 @@ def _table(block: Table) -> platypus.Flowable:
     def cell(text: str) -> platypus.Paragraph:
         return _words(signed(text), CELL, BOLD if text in SIGNS else PLAIN, COLOURS.get(text, INK))
 
-    rows = [[_words(own, CELL, BOLD) for own in block.headings]] * bool(block.headings)
-    rows += [[cell(own) for own in row] for row in block.rows]
+    rows = [[_words(heading, CELL, BOLD) for heading in block.headings]] * bool(block.headings)
+    rows += [[cell(text) for text in row] for row in block.rows]
     # Narrow columns get all that they need, and the wide ones share the rest.
     needs = [
-        10 + max(pdfmetrics.stringWidth(signed(own), BOLD, CELL) for own in column)
+        10 + max(pdfmetrics.stringWidth(signed(text), BOLD, CELL) for text in column)
         for column in zip(*block.rows, *[block.headings] * bool(block.headings), strict=True)
     ]
     cap = max(
         (WIDTH - sum(sorted(needs)[:kept])) / (len(needs) - kept) for kept in range(len(needs))
     )
     widths = [min(need, cap) for need in needs]
-    widths = (
-        [own + (WIDTH - sum(widths)) / len(widths) for own in widths]
-        if block.headings
-        else [min(widths[0], 200), WIDTH - min(widths[0], 200)]
-    )
+    if block.headings:
+        widths = [width + (WIDTH - sum(widths)) / len(widths) for width in widths]
+    else:
+        widths = [min(widths[0], 200), WIDTH - min(widths[0], 200)]
     style: list[Any] = [
         ("LINEBELOW", (0, 0), (-1, -1), 0.4, RULE),
         ("VALIGN", (0, 0), (-1, -1), "TOP"),
         ("LEFTPADDING", (0, 0), (-1, -1), 0),
     ]
+    repeated = int(bool(block.headings))
     return platypus.Table(
-        rows,
-        widths,
-        style=style,
-        repeatRows=int(bool(block.headings)),
-        splitInRow=1,
-        spaceBefore=4,
-        spaceAfter=6,
+        rows, widths, style=style, repeatRows=repeated, splitInRow=1, spaceBefore=4, spaceAfter=6
     )
 
 
@@ -119,13 +91,11 @@ def _charts(block: Charts) -> platypus.Flowable:
         figure.set_dpi(DOTS_PER_INCH)
         wide, high = figure.get_size_inches()
         width = min(WIDTH / across, 72 * wide)
-        images.append(
-            platypus.Image(io.BytesIO(picture(figure, ".png")), width, width * high / wide)
-        )
+        png = io.BytesIO(picture(figure, ".png"))
+        images.append(platypus.Image(png, width, width * high / wide))
     rows = [[*images[at : at + across], ""][:across] for at in range(0, len(images), across)]
-    return platypus.Table(
-        rows, [WIDTH / across] * across, style=[("LEFTPADDING", (0, 0), (-1, -1), 0)]
-    )
+    style: list[Any] = [("LEFTPADDING", (0, 0), (-1, -1), 0)]
+    return platypus.Table(rows, [WIDTH / across] * across, style=style)
 
 
 def _flowables(block: Block) -> list[platypus.Flowable]:
@@ -133,34 +103,16 @@ def _flowables(block: Block) -> list[platypus.Flowable]:
         case Heading(text, 2):
             return [platypus.PageBreak(), _words(text, 14, BOLD, spaceAfter=6)]
         case Heading(text, level):
-            return [
-                _words(
-                    text,
-                    15 if level == 1 else 10.5,
-                    BOLD,
-                    spaceBefore=13,
-                    spaceAfter=4,
-                    keepWithNext=1,
-                )
-            ]
+            size = 15 if level == 1 else 10.5
+            return [_words(text, size, BOLD, spaceBefore=13, spaceAfter=4, keepWithNext=1)]
         case Words(text, is_aside):
-            return [
-                _words(text, 8 if is_aside else 9, colour=GREY if is_aside else INK, spaceAfter=4)
-            ]
+            size, colour = (8, GREY) if is_aside else (9, INK)
+            return [_words(text, size, colour=colour, spaceAfter=4)]
         case Bullets(items):
             return [_words(item, leftIndent=11, spaceAfter=2.5, bulletText="•") for item in items]
         case Command(text):
-            return [
-                _words(
-                    text,
-                    8,
-                    MONO,
-                    backColor=TINTS["skipped"],
-                    borderPadding=4,
-                    spaceBefore=5,
-                    spaceAfter=8,
-                )
-            ]
+            box: Any = {"backColor": TINTS["skipped"], "borderPadding": 4}
+            return [_words(text, 8, MONO, spaceBefore=5, spaceAfter=8, **box)]
         case Finding():
             return [_finding(block)]
         case Table():
@@ -170,9 +122,8 @@ def _flowables(block: Block) -> list[platypus.Flowable]:
 
 def to_pdf(blocks: Sequence[Block]) -> bytes:
     for name in (PLAIN, BOLD, MONO):
-        pdfmetrics.registerFont(
-            TTFont(name, str(Path(matplotlib.get_data_path(), "fonts/ttf", f"{name}.ttf")))
-        )
+        path = Path(matplotlib.get_data_path(), "fonts/ttf", f"{name}.ttf")
+        pdfmetrics.registerFont(TTFont(name, str(path)))
     buffer, title = io.BytesIO(), getattr(blocks[0], "text", "")
 
     def footer(canvas: Any, page: Any) -> None:
@@ -181,15 +132,7 @@ def to_pdf(blocks: Sequence[Block]) -> bytes:
         canvas.drawCentredString(A4[0] / 2, MARGIN / 2, f"{title} · page {page.page}")
 
     sides: Any = {f"{side}Margin": MARGIN for side in ("left", "right", "top", "bottom")}
-    pages = platypus.SimpleDocTemplate(
-        buffer,
-        pagesize=A4,
-        title=title,
-        author="",
-        creator="fuaudit",
-        invariant=1,
-        lang="en",
-        **sides,
-    )
-    pages.build([own for block in blocks for own in _flowables(block)], footer, footer)
+    metadata: Any = {"title": title, "author": "", "creator": "fuaudit", "lang": "en"}
+    pages = platypus.SimpleDocTemplate(buffer, pagesize=A4, invariant=1, **metadata, **sides)
+    pages.build([flowable for block in blocks for flowable in _flowables(block)], footer, footer)
     return buffer.getvalue()

@@ -13,51 +13,38 @@ from rich.text import Text
 from fuaudit.arrays import Array
 from fuaudit.errors import InputError, some
 from fuaudit.reconstruction.result import THREATS, ReconstructResult
-from fuaudit.report.text import cell, check_picture_name, plain_table, printable
+from fuaudit.report.blocks import Table
+from fuaudit.report.terminal import rich_table
+from fuaudit.report.text import cell, check_picture_name, printable
 
 MARK = b"Rebuilt by fuaudit"
 ACROSS, MOST_SHOWN = 12, 48
 
 
-def figures_of(result: ReconstructResult) -> dict[str, str]:
+def figure_rows(result: ReconstructResult) -> list[list[str]]:
+    close = result.close if (result.close or 0) >= (result.isolated or 0) else None
+    isolated = result.isolated if result.isolated != result.recall else None
     shares = {
         "Rebuilt exactly (recall)": result.recall,
-        "Rebuilt recognisably (close)": result.close
-        if (result.close or 0) >= (result.isolated or 0)
-        else None,
-        "Singled out at the dense layer (isolated)": result.isolated
-        if result.isolated != result.recall
-        else None,
+        "Rebuilt recognisably (close)": close,
+        "Singled out at the dense layer (isolated)": isolated,
         "Claims that are real (precision)": result.precision,
         "Units touched (active)": result.active,
     }
-    counts = {"Records claimed": f"{result.claimed:,}"} if result.claimed is not None else {}
-    return counts | {name: f"{own:.1%}" for name, own in shares.items() if own is not None}
+    rows = [["Records claimed", f"{result.claimed:,}"]] if result.claimed is not None else []
+    return rows + [[name, f"{share:.1%}"] for name, share in shares.items() if share is not None]
 
 
 def how(result: ReconstructResult) -> list[str]:
-    used = [
-        f"{kind}: {name}"
-        for kind, name in (
-            ("Model", result.model),
-            ("trap", result.trap),
-            ("probe", result.probe),
-            ("defense", " + ".join(result.defenses)),
-        )
-        if name
-    ]
+    defense = " + ".join(result.defenses)
+    parts = {"Model": result.model, "trap": result.trap, "probe": result.probe, "defense": defense}
+    used = "; ".join(f"{kind}: {name}" for kind, name in parts.items() if name)
     labels = some((f"{name} ({count})" for name, count in result.labels.items()), 12)
-    return [
-        f"{'; '.join(used)}.",
-        *[f"Labels inferred: {labels}."] * bool(labels),
-        *result.assumptions,
-    ]
+    return [f"{used}.", *[f"Labels inferred: {labels}."] * bool(labels), *result.assumptions]
 
 
 def render_reconstruction(result: ReconstructResult) -> Group:
-    table = plain_table("Reconstruction", "")
-    for row in figures_of(result).items():
-        table.add_row(*row)
+    table = rich_table(Table(["Reconstruction", ""], figure_rows(result)))
     return Group(
         Text.assemble((f"Threat: {result.threat}. ", "bold"), THREATS[result.threat]),
         "",
@@ -88,7 +75,7 @@ def records_file(result: ReconstructResult, path: Path) -> bytes:
             raise InputError(f"{path}: these records are no table. Give its --data, or write .npz.")
         if result.table is None:
             return b""
-        table = result.table.map(lambda own: cell(own) if isinstance(own, str) else own)
+        table = result.table.map(lambda value: cell(value) if isinstance(value, str) else value)
         return table.rename(columns=cell).to_csv(index=False).encode()
     buffer, arrays = io.BytesIO(), {"x": np.zeros(0) if result.x is None else result.x}
     if result.prototypes:
@@ -110,47 +97,39 @@ def records_picture(result: ReconstructResult, path: Path) -> bytes:
     x = np.zeros(0) if result.x is None else result.x
     order = np.arange(len(x))
     if result.originals is not None and len(x):
-        order = np.argsort(
-            np.abs(result.originals - x).reshape(len(x), -1).max(1) > 0.01, kind="stable"
-        )
+        # Exact reconstructions come first.
+        errors = np.abs(result.originals - x).reshape(len(x), -1).max(1)
+        order = np.argsort(errors > 0.01, kind="stable")
     strips: list[tuple[str, list[tuple[str, Array]]]] = []
     for first in range(0, min(len(x), MOST_SHOWN), ACROSS):
         shown = order[first : first + ACROSS]
         if result.originals is not None:
-            strips.append(("Original", [("", own) for own in result.originals[shown]]))
-        strips.append(("Rebuilt", [("", own) for own in x[shown]]))
+            strips.append(("Original", [("", image) for image in result.originals[shown]]))
+        strips.append(("Rebuilt", [("", image) for image in x[shown]]))
     if result.prototypes:
         strips.append(("Prototype,\nnot a record", [*result.prototypes.items()]))
 
     figure = Figure((10, 0.7 + 0.82 * len(strips)), dpi=130, layout="constrained")
-    figure.suptitle(
-        f"{THREATS[result.threat]}\n{result.summary}", fontsize=10, parse_math=False, wrap=True
-    )
-    every = np.array([own for _, strip in strips for _, own in strip])
-    ends = (
-        result.originals
-        if result.originals is not None and np.isfinite(result.originals).any()
-        else every
-    )
-    low, high = np.nanquantile(ends, [0, 1]) if ends.size else (0, 1)
+    caption = f"{THREATS[result.threat]}\n{result.summary}"
+    figure.suptitle(caption, fontsize=10, parse_math=False, wrap=True)
+    # The grey scale spans the originals' values, or without any, those of all that is shown.
+    pixels = result.originals
+    if pixels is None or not np.isfinite(pixels).any():
+        pixels = np.array([image for _, strip in strips for _, image in strip])
+    low, high = np.nanquantile(pixels, [0, 1]) if pixels.size else (0, 1)
     for row, (name, strip) in enumerate(strips):
         for column, (title, record) in enumerate(strip):
-            axes = figure.add_subplot(
-                len(strips), ACROSS, row * ACROSS + column + 1, xticks=[], yticks=[]
-            )
-            axes.imshow(
-                _image(np.clip((record - low) / (high - low or 1), 0, 1)),
-                cmap="gray",
-                vmin=0,
-                vmax=1,
-            )
+            place = row * ACROSS + column + 1
+            axes = figure.add_subplot(len(strips), ACROSS, place, xticks=[], yticks=[])
+            scaled = np.clip((record - low) / (high - low or 1), 0, 1)
+            axes.imshow(_image(scaled), cmap="gray", vmin=0, vmax=1)
             axes.set_xlabel(printable(title), fontsize=8, parse_math=False)
             axes.set_ylabel(name * (not column), fontsize=8)
     return picture(figure, path.suffix)
 
 
 def _image(record: Array) -> Array:
-    """A flat record is shown as a square, in colour if its size allows only that."""
+    """A flat record is reshaped to a grey square, or else an RGB square, or else stripes."""
     if record.ndim == 3:
         return np.moveaxis(record, 0, -1) if len(record) == 3 else record[0]
     for channels in (1, 3):

@@ -44,16 +44,13 @@ def _check_whole(result: AuditResult) -> None:
     optional = {"residual_tpr", "brought_back", "regression"}
     if not CHECKS.keys() - optional <= result.checks.keys() <= CHECKS.keys():
         raise ValueError("its checks are not those of an audit")
-    if not (
-        {"before", "after"} <= result.accuracy.keys()
-        and {"forget", "holdout"} <= result.records.keys()
-    ):
+    has_accuracy = {"before", "after"} <= result.accuracy.keys()
+    if not has_accuracy or not {"forget", "holdout"} <= result.records.keys():
         raise ValueError("some of its figures are missing")
     for name, check in result.checks.items():
-        figures = [own for own in (check.value, check.low, check.high) if own is not None]
-        if not all(map(math.isfinite, figures)) or (
-            check.verdict == Verdict.PASS and check.value is None
-        ):
+        figures = [value for value in (check.value, check.low, check.high) if value is not None]
+        is_empty_pass = check.verdict == Verdict.PASS and check.value is None
+        if is_empty_pass or not all(map(math.isfinite, figures)):
             raise ValueError(f"{name} has no usable value")
     if result.verdict != worst(result.checks, *result.checks) or result.verdict == Verdict.SKIPPED:
         raise ValueError("its verdict does not follow from its checks")

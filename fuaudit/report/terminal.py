@@ -1,4 +1,4 @@
-"""An audit's result as one compact table."""
+"""An audit's result for the terminal, and the tables and lists that other results use."""
 
 from rich.console import Group
 from rich.table import Table
@@ -7,6 +7,7 @@ from rich.text import Text
 from fuaudit.audit.checks import CHECKS
 from fuaudit.audit.result import AuditResult, Check, Verdict
 from fuaudit.errors import some
+from fuaudit.report import blocks
 from fuaudit.report.text import plain_table, printable
 
 STYLES: dict[str, str] = {
@@ -23,20 +24,18 @@ def render_audit(result: AuditResult) -> Group:
     table.add_column("Verdict", no_wrap=True)
     for name, check in result.checks.items():
         title = Text.assemble(CHECKS[name].title, (f" ({name})", "dim"))
-        table.add_row(
-            title, *check_figures(name, check), Text(check.verdict, STYLES[check.verdict])
-        )
+        verdict = Text(check.verdict, STYLES[check.verdict])
+        table.add_row(title, *check_figures(name, check), verdict)
 
     shadows = result.shadow_models.trained + result.shadow_models.cached
     basis = f"{compared(result)}; {shadows} shadow models; {result.threat} threat."
     skipped = dict.fromkeys(c.reason for c in result.checks.values() if c.verdict == "skipped")
     headline = Text(f"{result.verdict.upper()}. ", f"bold {STYLES[result.verdict]}")
+    found = [*findings_of(result), *_candidates(result)]
     return Group(
         table,
         "",
-        Group(bullets(found), "")
-        if (found := [*findings_of(result), *_candidates(result)])
-        else Group(),
+        Group(bullets(found), "") if found else Group(),
         Text(" ".join(map(printable, [basis, *skipped, *result.assumptions])), "dim"),
         "",
         Text.assemble(headline, result.summary),
@@ -62,30 +61,32 @@ def findings_of(result: AuditResult) -> list[str]:
         lines.append(f"The pair's AUC is {gain.value:+z.2f} over that of the before model alone.")
     if (rise := result.retained_exposure) and (rise.low or 0) > 0:
         lines.append(f"Retained records became more exposed, by {rise.value:.2f} in AUC.")
-    for what, guess in (
-        ("client that left", result.departed_client),
-        ("deleted class", result.deleted_class),
-    ):
+    guesses = {"client that left": result.departed_client, "deleted class": result.deleted_class}
+    for what, guess in guesses.items():
         if guess:
             lines.append(f"With both models, the {what} ranks {guess.rank} of {guess.candidates}.")
-    named = [own for own in result.exposed if own.row is not None]
-    for own in named or result.exposed[:1]:
-        who = "The most exposed record" if own.row is None else f"Row {own.row}"
-        both = "" if own.deletion_p is None else f", {own.deletion_p:.2g} with both"
-        lines.append(f"{who} has p = {own.residual_p:.2g} in the after model{both}.")
+    named = [record for record in result.exposed if record.row is not None]
+    for record in named or result.exposed[:1]:
+        who = "The most exposed record" if record.row is None else f"Row {record.row}"
+        both = "" if record.deletion_p is None else f", {record.deletion_p:.2g} with both"
+        lines.append(f"{who} has p = {record.residual_p:.2g} in the after model{both}.")
     return lines
 
 
 def _candidates(result: AuditResult) -> list[str]:
-    """For the terminal alone: a report names no rows unasked."""
-    lines = []
-    if ranked := result.scores.get("candidate"):
-        scores = ranked.residual if ranked.deletion is None else ranked.deletion
-        lines.append(
-            f"Candidates likeliest to have been deleted: rows "
-            f"{some(ranked.rows[(-scores).argsort()[:10]], 10)}."
-        )
-    return lines
+    """Shown only in the terminal: a report must not name rows unless it was asked to."""
+    if not (ranked := result.scores.get("candidate")):
+        return []
+    scores = ranked.residual if ranked.deletion is None else ranked.deletion
+    rows = some(ranked.rows[(-scores).argsort()[:10]], 10)
+    return [f"Candidates likeliest to have been deleted: rows {rows}."]
+
+
+def rich_table(block: blocks.Table) -> Table:
+    table = plain_table(*block.headings)
+    for row in block.rows:
+        table.add_row(*(Text(printable(text), STYLES.get(text, "")) for text in row))
+    return table
 
 
 def bullets(items: list[str]) -> Table:

@@ -1,4 +1,4 @@
-"""Text for a terminal or a spreadsheet. File, column and class names stay text."""
+"""What all formats share: the look of verdicts, and escaping of names from the user's files."""
 
 import os
 from pathlib import Path
@@ -10,6 +10,18 @@ from rich.table import Table
 from fuaudit.errors import InputError
 
 SUFFIXES = (".png", ".svg", ".pdf")
+# A verdict has a sign and a word as well as a colour, for readers who cannot tell colours apart.
+SIGNS = {"pass": "✓", "fail": "✗", "inconclusive": "?", "skipped": "–"}  # noqa: RUF001
+COLOURS = {"pass": "#14692e", "fail": "#b3101c", "inconclusive": "#845800", "skipped": "#57606a"}
+TINTS = {"pass": "#ecf7ef", "fail": "#fdeeee", "inconclusive": "#fdf6e3", "skipped": "#f3f4f6"}
+
+
+def signed(text: str) -> str:
+    return f"{SIGNS[text]} {text}" if text in SIGNS else text
+
+
+def formatted(value: float | None, form: str) -> str:
+    return "-" if value is None else f"{value:{form}}"
 
 
 def printable(text: object) -> str:
@@ -28,19 +40,19 @@ def console(stderr: bool = False) -> Console:
 
 
 def cell(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
+    """Quote text that a spreadsheet would otherwise run as a formula."""
     return "'" * text.startswith(tuple("=+-@\t\r")) + text
 
 
 def plain_table(first: str, *figures: str) -> Table:
-    own = Table(first, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table.add_column(first)
     for heading in figures:
-        own.add_column(heading, justify="right", no_wrap=True)
-    return own
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
 
 
 def check_picture_name(path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES:
-        raise InputError(
-            f"{path}: is no picture that fuaudit writes. End it in {' or '.join(SUFFIXES)}."
-        )
+        endings = " or ".join(SUFFIXES)
+        raise InputError(f"{path}: is no picture that fuaudit writes. End it in {endings}.")

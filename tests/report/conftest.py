@@ -19,7 +19,7 @@ def audits(trained_run, tmp_path_factory):
         "fail": fuaudit.attack(before, odd, reference=ODD, forget="client:0", **options),
         "inconclusive": fuaudit.attack(before, after, limits={"influence": 0.05}, **options),
     }
-    assert [*results] == [own.verdict for own in results.values()]
+    assert [*results] == [result.verdict for result in results.values()]
     return results
 
 

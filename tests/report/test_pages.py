@@ -43,19 +43,19 @@ def test_the_page_stands_alone_and_reads_on_a_phone_and_in_print(
     page = browser.new_page(viewport={"width": 360, "height": 740})
     for name in ("console", "pageerror", "dialog"):
         page.on(name, events.append)
-    page.on("request", lambda own: own.url.startswith(("file:", "data:")) or events.append(own))
+    local = "file:", "data:"
+    page.on("request", lambda request: request.url.startswith(local) or events.append(request))
     page.goto(path.as_uri())
     assert not events
-    assert page.evaluate("[...document.images].every(own => own.naturalWidth > 0 && own.alt)")
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.alt)")
     assert (page.evaluate(SCROLLING), page.evaluate(SMALLEST_TEXT) >= 13) == (0, True)
     assert verdict.upper() in page.locator(".finding.main").inner_text()
     for name in VERDICTS:
-        assert all(name in own.lower() for own in page.locator(f".{name}").all_inner_texts())
+        assert all(name in text.lower() for text in page.locator(f".{name}").all_inner_texts())
     assert (odd in page.inner_text("main")) == (verdict == "fail")
 
-    first, second, *_ = (
-        own.extract_text() for own in PdfReader(io.BytesIO(page.pdf(format="A4"))).pages
-    )
+    printed = PdfReader(io.BytesIO(page.pdf(format="A4")))
+    first, second, *_ = (sheet.extract_text() for sheet in printed.pages)
     assert ("What this report is not" in first, second.startswith("The evidence")) == (True, True)
 
 
@@ -63,7 +63,7 @@ def test_the_page_stands_alone_and_reads_on_a_phone_and_in_print(
 def test_the_pdfs_first_page_says_all_that_a_non_specialist_needs(audits, verdict):
     pages = PdfReader(io.BytesIO(rendered(audits[verdict], Path("a.pdf")))).pages
     first, whole = (
-        " ".join(" ".join(own.extract_text() for own in some).split())
+        " ".join(" ".join(page.extract_text() for page in some).split())
         for some in (pages[:1], pages)
     )
     for words in (
@@ -87,7 +87,7 @@ def test_any_text_stays_text_in_markdown(text):
     source = to_markdown([Table(["h"], [[text]]), Bullets([text])]).decode()
     tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(source)
     _, *inlines = (token.children for token in tokens if token.type == "inline")
-    assert [[(own.type, own.content) for own in children] for children in inlines] == [
+    assert [[(token.type, token.content) for token in children] for children in inlines] == [
         [("text", printable(text))]
     ] * 2
 

@@ -44,16 +44,15 @@ def test_a_result_of_the_first_release_opens_whole(tmp_path):
 def test_junit_and_sarif_show_every_check_that_did_not_pass(audits):
     for verdict, result in audits.items():
         (suite,) = junitparser.JUnitXml.fromstring(rendered(result, Path("a.xml")))
-        unmet = {
-            name for name, own in result.checks.items() if own.verdict not in ("pass", "skipped")
-        }
+        met = "pass", "skipped"
+        unmet = {name for name, check in result.checks.items() if check.verdict not in met}
         assert {case.name for case in suite if not case.is_passed and not case.is_skipped} == unmet
         assert (suite.failures > 0, suite.errors + suite.failures) == (
             verdict == "fail",
             len(unmet),
         )
         (run,) = Sarif.model_validate_json(rendered(result, Path("a.sarif"))).runs
-        assert {own.rule_id for own in run.results} == unmet
+        assert {finding.rule_id for finding in run.results} == unmet
 
 
 def test_the_installed_command_reaches_every_exit_code_and_reports_on_each_verdict(in_run):
@@ -74,11 +73,8 @@ def test_the_installed_command_reaches_every_exit_code_and_reports_on_each_verdi
     Path("broken/sklearn").mkdir(parents=True)
     Path("broken/sklearn/__init__.py").write_text("raise RuntimeError")
     assert code(ATTACK, PYTHONPATH="broken") == (4, False)
-    assert [summary.read_text().count(own) for own in ("PASS:", "FAIL:", "INCONCLUSIVE:")] == [
-        1,
-        1,
-        1,
-    ]
+    headlines = "PASS:", "FAIL:", "INCONCLUSIVE:"
+    assert [summary.read_text().count(headline) for headline in headlines] == [1, 1, 1]
 
 
 def test_no_color_is_honoured_on_a_terminal(audits, monkeypatch, capsys):
