@@ -10,25 +10,25 @@ SKETCH = 24
 
 
 def sketched(vectors: Tensor) -> Tensor:
-    """A few random sums of each row. Rows with the same sketch are the same."""
+    """A random projection of each row, so that rows can be compared cheaply."""
     rng = torch.Generator().manual_seed(0)
     return vectors @ torch.randn(vectors.shape[1], SKETCH, generator=rng).to(vectors)
 
 
 def distances(first: Tensor, second: Tensor) -> Tensor:
-    """Between rows, relative to the length of the first's."""
-    own = sketched(first)
-    return torch.cdist(own, sketched(second)).div(own.norm(dim=1, keepdim=True))
+    """Approximate distances between all pairs of rows, relative to the row from `first`."""
+    sketch = sketched(first)
+    return torch.cdist(sketch, sketched(second)).div(sketch.norm(dim=1, keepdim=True))
 
 
 def distinct(vectors: Tensor, tolerance: float) -> Tensor:
-    """Which rows repeat no earlier one."""
+    """A mask of the rows that do not repeat an earlier row."""
     return ~(distances(vectors, vectors) < tolerance).tril(-1).any(1)
 
 
 class Cells:
-    """A unit's row is a cell. Where units share their weights, it is the row less the next one's,
-    which leaves the records between their two biases."""
+    """A cell is one unit's row of the update. Where units share their weights (bins), it is that
+    row minus the next unit's, which leaves only the records between their two biases."""
 
     def __init__(self, first: FirstLayer, update: Update) -> None:
         self.first = first
@@ -50,6 +50,7 @@ class Cells:
         return by_unit - nn.functional.pad(by_unit, (0, 1))[:, self.next]
 
     def holding(self, outputs: Tensor) -> Tensor:
+        """Which cells each record falls in, as `[records, cells]`."""
         return self.of((outputs > 0).to(outputs)) > 0
 
     def readings(self, sums: Tensor, among: Tensor) -> tuple[Tensor, Tensor]:

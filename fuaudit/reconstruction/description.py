@@ -1,4 +1,4 @@
-"""What a probe found, by the names of the result's fields."""
+"""What a probe found, as values for the fields of `ReconstructResult`."""
 
 from collections import Counter
 from contextlib import suppress
@@ -28,13 +28,10 @@ def describe_labels(
         labels = infer_labels(module, update, target.shadow, count)
     extras: dict[str, Any] = {"labels": Counter(names[label] for label in labels.tolist())}
     if with_prototypes and target.shadow.is_floating_point() and len(labels):
-        classes = labels.bincount().argsort(descending=True)[
-            : min(len(labels.unique()), MOST_PROTOTYPES)
-        ]
+        shown = min(len(labels.unique()), MOST_PROTOTYPES)
+        classes = labels.bincount().argsort(descending=True)[:shown]
         made = prototypes(module, classes, target.shadow).cpu().numpy()
-        extras["prototypes"] = {
-            names[own]: x for own, x in zip(classes.tolist(), made, strict=True)
-        }
+        extras["prototypes"] = {names[at]: x for at, x in zip(classes.tolist(), made, strict=True)}
     return extras
 
 
@@ -62,17 +59,14 @@ def describe_records(
             figures["summary"] = f"{close:,} of {total:,} records were rebuilt recognisably."
         if (isolated := int(scored.isolated.sum())) > close:
             figures["summary"] = (
-                f"{isolated:,} of {total:,} records were singled out exactly. The earlier layers "
-                f"blur some, so look at `reconstruct --picture`: {close:,} are very near the "
-                "original."
+                f"{isolated:,} of {total:,} records were singled out exactly, and {close:,} were "
+                "rebuilt closely. Pooling before the first dense layer loses detail."
             )
         matched = (scored.close | scored.isolated | (found.first is None)) & (scored.claim >= 0)
-        figures["originals"] = np.full(x.shape, np.nan, np.float32)
-        figures["originals"][scored.claim[matched].cpu().numpy()] = (
-            scored.truth[matched].cpu().numpy()
-        )
-        figures |= {"records": total, "recall": exact / total, "close": close / total}
-        figures["isolated"] = int(scored.isolated.sum()) / total
+        originals = np.full(x.shape, np.nan, np.float32)
+        originals[scored.claim[matched].cpu().numpy()] = scored.truth[matched].cpu().numpy()
+        figures |= {"originals": originals, "records": total, "recall": exact / total}
+        figures |= {"close": close / total, "isolated": isolated / total}
         figures["precision"] = scored.real_claims / len(x) if len(x) else None
     if not len(x):
         figures["summary"] = "This probe rebuilt no record. A stronger one still might."

@@ -10,7 +10,7 @@ MOST_ROWS = 2048
 
 
 def trap_signs(tensors: State) -> list[str]:
-    """Each bias is looked for under its layer's name, or right behind its weights in a list."""
+    """One sentence for each tensor that looks like a trap."""
     signs, names = [], list(tensors)
     for at, (name, tensor) in enumerate(tensors.items()):
         if tensor.ndim == 4 and tensor.is_floating_point() and _copies_its_input(tensor.float()):
@@ -18,12 +18,10 @@ def trap_signs(tensors: State) -> list[str]:
         if tensor.ndim != 2 or len(tensor) < FEWEST_UNITS or not tensor.is_floating_point():
             continue
         weight = tensor[:MOST_ROWS].double()
-        partner = (
-            name.removesuffix("weight") + "bias"
-            if name.endswith("weight")
-            else "".join(names[at + 1 : at + 2])
-        )
-        bias = tensors.get(partner, weight[:0, 0])
+        # The bias is named after its layer, or, in a plain list of tensors, comes next.
+        following = "".join(names[at + 1 : at + 2])
+        bias_name = name.removesuffix("weight") + "bias" if name.endswith("weight") else following
+        bias = tensors.get(bias_name, weight[:0, 0])
         if _repeats_rows(weight):
             signs.append(
                 f"{name}: many units share one row of weights, which sorts records into bins."
@@ -56,7 +54,8 @@ def _is_mirrored(weight: Tensor) -> bool:
 
 
 def _is_shut(weight: Tensor, bias: Tensor) -> bool:
-    """Training that moves biases this far also leaves a few strong directions in the weights."""
+    """Strongly negative biases beside random weights. Training that moved the biases this far
+    would also have left a few large singular values in the weights."""
     edge = weight.std() * (weight.shape[0] ** 0.5 + weight.shape[1] ** 0.5)
     is_random = torch.linalg.matrix_norm(weight, 2) < 1.15 * edge
     certainty = -bias.mean() / (bias.std() / len(bias) ** 0.5)

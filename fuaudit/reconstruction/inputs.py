@@ -1,4 +1,4 @@
-"""From what the first dense layer was fed, back to the records."""
+"""Recovering records from the inputs of the first dense layer."""
 
 import torch
 from scipy.spatial import KDTree
@@ -10,10 +10,9 @@ SMOOTHING, STEPS = 0.3, 200
 
 
 def variation(images: Tensor) -> Tensor:
-    """The mean step between neighbouring pixels. 0 for anything but images."""
-    return sum(
-        (images.diff(dim=d).abs().mean() for d in (2, 3) if images.ndim == 4), images.new_zeros(())
-    )
+    """Total variation: the mean step between neighbouring pixels. 0 for anything but images."""
+    steps = (images.diff(dim=d).abs().mean() for d in (2, 3) if images.ndim == 4)
+    return sum(steps, images.new_zeros(()))
 
 
 def as_inputs(first: FirstLayer, features: Tensor, shadow: Tensor) -> Tensor:
@@ -21,15 +20,11 @@ def as_inputs(first: FirstLayer, features: Tensor, shadow: Tensor) -> Tensor:
     if not len(features):
         return first.sample[:0]
     if not first.sample.is_floating_point():
-        (table,) = (own.weight for own in first.earlier.values() if isinstance(own, nn.Embedding))
-        tree, places = (
-            KDTree(table.cpu().numpy()),
-            features.reshape(-1, table.shape[1]).nan_to_num(0, 0, 0),
-        )
-        # A record lies on the table, so a rough search loses only the mixtures' nearest words.
-        return torch.as_tensor(
-            tree.query(places.cpu().numpy(), eps=3)[1], device=table.device
-        ).view(shape)
+        (table,) = (m.weight for m in first.earlier.values() if isinstance(m, nn.Embedding))
+        vectors = features.reshape(-1, table.shape[1]).nan_to_num(0, 0, 0)
+        # A real record's vectors are rows of the table, so an approximate search finds them.
+        words = KDTree(table.cpu().numpy()).query(vectors.cpu().numpy(), eps=3)[1]
+        return torch.as_tensor(words, device=table.device).view(shape)
     probe = torch.linspace(-1, 1, first.sample.numel()).to(features).view(first.sample.shape)
     if first.features(probe).equal(probe.flatten(1)):
         return features.view(shape)
@@ -38,8 +33,9 @@ def as_inputs(first: FirstLayer, features: Tensor, shadow: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def _inverted(first: FirstLayer, features: Tensor, shadow: Tensor) -> Tensor:
-    """Smoothness fills in what pooling lost, and fades so that the fit can become exact."""
-    low, high = (float(own) for own in shadow.aminmax())
+    """Gradient descent through the earlier layers. A smoothness penalty fills in what pooling
+    lost, and fades so that the fit can become exact."""
+    low, high = map(float, shadow.aminmax())
     x = shadow.mean(0).to(features).expand(len(features), *shadow.shape[1:]).clone()
     with torch.no_grad():
         scale = (first.features(x) - features).square().mean(1, keepdim=True) + 1e-30
@@ -48,9 +44,8 @@ def _inverted(first: FirstLayer, features: Tensor, shadow: Tensor) -> Tensor:
         left = 1 - step / STEPS
         optimizer.param_groups[0]["lr"] = 0.1 * (high - low) * min(1, 1e-4 ** (1 - 1.6 * left))
         misfit = ((first.features(x) - features).square() / scale).mean()
-        (x.grad,) = torch.autograd.grad(
-            misfit + SMOOTHING * left**8 * variation(x) / (high - low), x
-        )
+        loss = misfit + SMOOTHING * left**8 * variation(x) / (high - low)
+        (x.grad,) = torch.autograd.grad(loss, x)
         x.grad *= x.numel()
         optimizer.step()
         x.data.clamp_(low, high)

@@ -8,9 +8,9 @@ from fuaudit.reconstruction.update import Update
 
 
 def infer_labels(module: nn.Module, update: Update, shadow: Tensor, count: int | None) -> Tensor:
-    """The bias's gradient is the mean of the predictions less the labels.
+    """The bias's gradient is the mean of the predictions minus the one-hot labels.
 
-    Without a `count`, or the update's scale, only the classes that pull it down can be named.
+    Without a `count`, or the update's scale, only the classes that are present can be named.
     """
     name = f"{list(layers_in_order(module, shadow[:1]))[-1]}.bias".lstrip(".")
     if name not in update.change:
@@ -24,7 +24,7 @@ def infer_labels(module: nn.Module, update: Update, shadow: Tensor, count: int |
     if not update.end and count > 1:
         with torch.no_grad():
             shares = (module(shadow[:500]).softmax(1).mean(0) - slope).clamp_min(0)
-    # The largest remainders, so that the counts add up.
+    # Round by largest remainder, so that the counts add up.
     exact = count * shares / shares.sum()
     counts = exact.floor().long()
     counts[(exact - counts).topk(count - int(counts.sum()))[1]] += 1

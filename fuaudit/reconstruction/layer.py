@@ -27,22 +27,22 @@ def loaded(architecture: Architecture, state: State) -> nn.Module:
 
 def has_plain_errors(module: nn.Module) -> bool:
     """Whether a record's gradient depends on nothing but itself and the weights."""
-    has_dropout = any(
-        isinstance(m, nn.modules.dropout._DropoutNd) and m.p for m in module.modules()
-    )
-    return not has_dropout and not has_batch_norm(module)
+    dropouts = (m for m in module.modules() if isinstance(m, nn.modules.dropout._DropoutNd))
+    return not any(dropout.p for dropout in dropouts) and not has_batch_norm(module)
 
 
 def layers_in_order(module: nn.Module, sample: Tensor) -> dict[str, nn.Module]:
-    """Those that have weights, as a record passes them."""
+    """The layers that have weights or running statistics, in the order of a forward pass."""
     passed: dict[str, nn.Module] = {}
+
+    def note(name: str, layer: nn.Module, _: object) -> None:
+        passed[name] = layer
+
     with ExitStack() as hooks, torch.no_grad():
         for name, layer in module.named_modules():
-            if list(layer.parameters(recurse=False)) or has_batch_norm(layer) > any(
-                layer.children()
-            ):
-                note = partial(lambda name, own, _: passed.update({name: own}), name)
-                hooks.enter_context(layer.register_forward_pre_hook(note))
+            is_norm = has_batch_norm(layer) and not any(layer.children())
+            if is_norm or list(layer.parameters(recurse=False)):
+                hooks.enter_context(layer.register_forward_pre_hook(partial(note, name)))
         module(sample)
     return passed
 
@@ -52,7 +52,7 @@ class _Reached(Exception):
 
 
 class FirstLayer:
-    """In float64. `sample` is any one record of the right shape."""
+    """A float64 copy of the model. `sample` is any one record of the right shape."""
 
     def __init__(self, architecture: Architecture, state: State, sample: Tensor) -> None:
         self.module = loaded(architecture, state).double().requires_grad_(False)
@@ -79,7 +79,7 @@ class FirstLayer:
         return as_matrix(tensors, self.name).double()
 
     def features(self, x: Tensor) -> Tensor:
-        """What the layer is fed."""
+        """The layer's inputs for the records `x`."""
 
         def stop(_: nn.Module, inputs: tuple[Tensor]) -> None:
             raise _Reached(inputs[0])
@@ -111,7 +111,7 @@ class FirstLayer:
     def errors_by_label(self, outputs: Tensor, units: Tensor) -> Tensor:
         """Each record's error at one unit, under every label, as `[records, classes]`."""
         nudge = nn.functional.one_hot(units, outputs.shape[1]).to(outputs)
-        # Twice backwards through scalars: `jvp` would spend longer importing SymPy than on this.
+        # A Jacobian-vector product by two backward passes: `jvp` imports SymPy, which is slow.
         with torch.enable_grad():
             fed = outputs.detach().requires_grad_()
             logits = self.logits(fed)
@@ -128,10 +128,8 @@ class FirstLayer:
             raise NotApplicable("Its first dense layer reads many places of one record.")
         outputs = torch.cat([self.outputs(fed), -self.outputs(fed)])
         try:
-            logits = self.logits(outputs)
-            is_whole = len(logits) == 2 and torch.allclose(
-                logits[:1], self.module(self.sample).double(), atol=1e-4
-            )
+            logits, expected = self.logits(outputs), self.module(self.sample).double()
+            is_whole = len(logits) == 2 and torch.allclose(logits[:1], expected, atol=1e-4)
         except RuntimeError:
             is_whole = False
         if not is_whole:

@@ -1,5 +1,5 @@
-"""Gradient matching: move made-up records until their gradient is the update. It gives likenesses,
-not copies, and serves where the first dense layer does not."""
+"""Gradient matching: optimise dummy records until their gradient equals the update. It gives
+likenesses, not copies, and is the fallback where the first dense layer cannot be used."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,8 @@ from fuaudit.reconstruction.inputs import variation
 from fuaudit.reconstruction.update import Update
 
 CONVINCING = 0.02
-"""Records are claimed if they leave this share of the mismatch. A high cosine alone shows little,
-since any records of the right labels have one."""
+"""Records are claimed if at most this share of the initial mismatch is left. A high cosine alone
+shows little, since any records with the right labels reach one."""
 
 
 @dataclass(frozen=True)
@@ -38,20 +38,18 @@ MATCHERS = {
 def match(
     matcher: Matcher, module: nn.Module, update: Update, labels: Tensor, shadow: Tensor, seed: int
 ) -> tuple[Tensor, float]:
-    """The records, and the share of the first mismatch that is left. `shadow` gives the range."""
+    """The records, and the share of the initial mismatch that is left. `shadow` sets the range."""
     named = {k: p for k, p in module.named_parameters() if p.requires_grad and k in update.change}
     target = torch.cat([update.change[name].float().flatten() for name in named])
-    low, high = (float(own) for own in shadow.aminmax())
-    drawn = torch.randn(
-        len(labels), *shadow.shape[1:], generator=torch.Generator().manual_seed(seed)
-    )
+    weights = [*named.values()]
+    low, high = map(float, shadow.aminmax())
+    rng = torch.Generator().manual_seed(seed)
+    drawn = torch.randn(len(labels), *shadow.shape[1:], generator=rng)
     x = (shadow.mean(0) + 0.1 * (high - low) * drawn.to(shadow)).clamp(low, high).requires_grad_()
 
     def gradient() -> Tensor:
         loss = nn.functional.cross_entropy(module(x), labels)
-        parts = torch.autograd.grad(
-            loss, [*named.values()], create_graph=True, materialize_grads=True
-        )
+        parts = torch.autograd.grad(loss, weights, create_graph=True, materialize_grads=True)
         return torch.cat([part.flatten() for part in parts])
 
     def cosine() -> Tensor:

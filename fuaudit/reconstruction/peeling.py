@@ -1,6 +1,7 @@
 """Peeling one gradient: find a cell with a single record, take that record out of all, repeat.
 
-A reading is taken for a record if backpropagating it, under some label, gives that cell's sum.
+A cell's candidate is accepted as a record if backpropagating it, under some label, gives that
+cell's sum.
 """
 
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from fuaudit.reconstruction.cells import Cells, distances, distinct
 
 TOLERANCE, SURE = 3e-4, 5e-6
 SAME = 3e-3
-MOST_WAVES = 200
+MOST_PASSES = 200
 FEWEST_VOTES, FEWEST_SURE = 3, 5
 
 
@@ -21,16 +22,15 @@ class _Peeled:
     records: Tensor
     """With a 1 appended."""
     shares: Tensor
-    """Each one's factor in each cell."""
+    """Each record's coefficient in each cell."""
     misfits: Tensor
 
     def keep(self, which: Tensor) -> None:
         self.records, self.shares, self.misfits = (t[which] for t in vars(self).values())
 
     def add(self, *more: Tensor) -> None:
-        self.records, self.shares, self.misfits = (
-            torch.cat(pair) for pair in zip(vars(self).values(), more, strict=True)
-        )
+        pairs = zip(vars(self).values(), more, strict=True)
+        self.records, self.shares, self.misfits = map(torch.cat, pairs)
 
 
 def peel(cells: Cells, scale: float | None = None) -> tuple[Tensor, bool]:
@@ -39,7 +39,7 @@ def peel(cells: Cells, scale: float | None = None) -> tuple[Tensor, bool]:
     found = _Peeled(left[:0], left.new_zeros(0, len(left)), left.new_zeros(0))
     refuted, is_open = left[:0], _is_open(cells, left, found)
     fresh = is_open
-    for _ in range(MOST_WAVES):
+    for _ in range(MOST_PASSES):
         where, readings = cells.readings(left, fresh)
         if not len(where):
             break
@@ -74,7 +74,7 @@ def peel(cells: Cells, scale: float | None = None) -> tuple[Tensor, bool]:
     _refit(cells, found, left, ~is_open)
     witnesses = ((found.shares.abs() > 30 * cells.noise) & ~is_open).sum(1)
     is_sure = found.misfits < SURE
-    # A scale that was voted on fits its own voters, so a few of those prove nothing.
+    # A scale that was estimated from the records fits them anyway, so a few fits prove nothing.
     is_sure &= is_given or bool((witnesses >= 2).any() or is_sure.sum() >= FEWEST_SURE)
     is_real = (witnesses >= 2) | is_sure
     return found.records[is_real, :-1], len(is_real) > 0 and not is_open.any()
@@ -92,7 +92,7 @@ def _negated(found: _Peeled, readings: Tensor, where: Tensor, left: Tensor) -> T
 
 
 def commonest(ratios: Tensor, window: float) -> float | None:
-    """The single records' ratios all equal the update's scale, and the mixtures' scatter."""
+    """The update's scale, as the mode of `ratios`: single records agree on it, mixtures do not."""
     best, scale = FEWEST_VOTES - 1, None
     for sign in (1, -1):
         ordered = (sign * ratios[ratios.isfinite() & (sign * ratios > 0)]).log().sort()[0]

@@ -13,14 +13,14 @@ STEPS, RATE, SMOOTHING, SHRINKING = 150, 0.03, 30, 60
 
 @torch.enable_grad()
 def prototypes(module: nn.Module, classes: Tensor, shadow: Tensor) -> Tensor:
-    low, high = (float(own) for own in shadow.aminmax())
-    usual, span = shadow.mean(0), high - low
-    x = usual.expand(len(classes), *usual.shape).clone().requires_grad_()
+    low, high = map(float, shadow.aminmax())
+    mean, span = shadow.mean(0), high - low
+    x = mean.expand(len(classes), *mean.shape).clone().requires_grad_()
     optimizer = torch.optim.Adam([x], RATE * span)
     for _ in range(STEPS):
         logits = module(x)
         lead = logits.gather(1, classes[:, None]).mean() - logits.mean()
-        prior = SMOOTHING * variation(x) / span + SHRINKING * (x - usual).square().mean() / span**2
+        prior = SMOOTHING * variation(x) / span + SHRINKING * (x - mean).square().mean() / span**2
         (x.grad,) = torch.autograd.grad(prior - lead, x)
         optimizer.step()
         x.data.clamp_(low, high)

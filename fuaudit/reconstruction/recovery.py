@@ -23,7 +23,7 @@ from fuaudit.simulation.engine.gradients import as_matrix
 PROBES = ("best", "rows", *MATCHERS)
 MOST_MATCHED = 16
 NEAR_ENOUGH = 0.8
-"""Two models further apart than this share of their length are not one step of one another."""
+"""Beyond this relative distance, one model is not treated as an update of the other."""
 MOST_VALUES = 1 << 26
 
 
@@ -41,7 +41,7 @@ class Recovered:
     x: Tensor
     first: FirstLayer | None = None
     features: Tensor | None = None
-    """The same records, as `first` was fed them."""
+    """The same records, as the inputs of `first`."""
     is_convincing: bool = True
     """False for guesses that do not explain the update."""
 
@@ -58,7 +58,7 @@ def recover(
     found, doubt = None, None
     try:
         first = _first_layer(target, update)
-        found, doubt = _unmixed(first, target, update, count, seed), _blurring(first, update)
+        found, doubt = _unmixed(first, target, update, count, seed), _doubt(first, update)
     except NotApplicable as reason:
         doubt = str(reason)
     if found and len(found.x):
@@ -72,13 +72,12 @@ def recover(
 
 
 def read_rows(target: Target, update: Update, inputs_only: bool = False) -> Recovered:
-    """Every row over its bias, as published, with no judging of which are single records.
+    """The published attack: claim every row of the update, divided by its bias, as a record.
 
     With `inputs_only`, it does not go back through earlier layers.
     """
-    name, layer = next(
-        iter(layers_in_order(loaded(target.architecture, target.state), target.shadow[:1]).items())
-    )
+    layers = layers_in_order(loaded(target.architecture, target.state), target.shadow[:1])
+    name, layer = next(iter(layers.items()))
     is_direct = isinstance(layer, nn.Linear) and layer.in_features == target.shadow[0].numel()
     first = None
     try:
@@ -93,11 +92,8 @@ def read_rows(target: Target, update: Update, inputs_only: bool = False) -> Reco
         rows = as_matrix(update.change, name).double()
     rows = rows[rows[:, -1] != 0]
     features = rows[:, :-1] / rows[:, -1:]
-    x = (
-        as_inputs(first, features, target.shadow)
-        if first
-        else features.view(-1, *target.shadow.shape[1:])
-    )
+    shape = -1, *target.shadow.shape[1:]
+    x = as_inputs(first, features, target.shadow) if first else features.view(shape)
     return Recovered("rows", x, first, features)
 
 
@@ -105,17 +101,15 @@ def _first_layer(target: Target, update: Update) -> FirstLayer:
     first = FirstLayer(target.architecture, target.state, target.shadow)
     if first.names[0] not in update.change or first.matrix.numel() > MOST_VALUES:
         raise NotApplicable("Its first dense layer is not in the update, or is too large to probe.")
-    widths = [own.embedding_dim for own in first.earlier.values() if isinstance(own, nn.Embedding)]
-    if (
-        not target.shadow.is_floating_point()
-        and [(first.matrix.shape[1] - 1) / target.shadow[0].numel()] != widths
-    ):
+    widths = [m.embedding_dim for m in first.earlier.values() if isinstance(m, nn.Embedding)]
+    inputs_per_word = (first.matrix.shape[1] - 1) / target.shadow[0].numel()
+    if not target.shadow.is_floating_point() and widths != [inputs_per_word]:
         raise NotApplicable("It pools the words before its first dense layer.")
     return first
 
 
-def _blurring(first: FirstLayer, update: Update) -> str | None:
-    """Why finding nothing in this layer would show nothing."""
+def _doubt(first: FirstLayer, update: Update) -> str | None:
+    """Why finding no record in this layer would prove nothing, if that is so."""
     moved = {name.rpartition(".")[0] for name, change in update.change.items() if change.any()}
     if moved and first.name not in moved:
         return "Its first dense layer did not move."
@@ -130,10 +124,10 @@ def _unmixed(
     cells, probe = Cells(first, update), "peeling"
     features, is_whole = peel(cells)
     if not is_whole and count and not update.end:
-        # With few single records, the scale cannot be told from them.
-        features, is_whole = max(
-            (features, False), peel(cells, 1 / count), key=lambda own: len(own[0])
-        )
+        # With few single records the scale cannot be estimated, so try the known one.
+        again, is_all = peel(cells, 1 / count)
+        if len(again) > len(features):
+            features, is_whole = again, is_all
     if not is_whole and not cells.are_bins:
         is_futile = _is_far(target, update) or trap_signs(only(target.state, first.names))
         separated, is_whole = (features[:0], False) if is_futile else separate(first, update, seed)

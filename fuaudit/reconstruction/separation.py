@@ -25,16 +25,17 @@ SHARPENINGS = 10
 MOST_SAMPLED, SAMPLES = 20, 2000
 MOST_ATTEMPTS, PATIENCE = 25, 3
 ZERO = 3e-3
-"""An error is this much smaller where its record is off, or it is not one record's."""
+"""One record's error is at most this share of its full size at the units that it leaves off."""
 AGREEMENTS = 0.97, 0.9
-"""With its error's zeros, for a record to be claimed: if some were not found, and if all were."""
+"""To claim a record, this share of its ReLU pattern must match its error's zeros. The first value
+applies if some records were not found, and the second if all were."""
 
 
 @dataclass(frozen=True)
 class _Problem:
     first: FirstLayer
     live: Tensor
-    """The units that the update touched. All else here has only those."""
+    """The units that the update touched. The other tensors here cover only those."""
     ends: Tensor
     """The layer's weights at the start and at the end of the update."""
     pulls: Tensor
@@ -89,7 +90,7 @@ def separate(first: FirstLayer, update: Update, seed: int) -> tuple[Tensor, bool
         sharper, levels = _sharpen(problem, columns, records, sure)
         sure = sharper.where(levels[:, None] < ZERO, sure)
         records = _records(sure, rows)
-    # A record is blurred by any error that was not found. Its own zeros show by how much.
+    # Any error that was not found blurs the records. Their ReLU patterns show by how much.
     outputs, size = records @ problem.ends.mT, sure.abs()
     is_on = size > ZERO * size.quantile(0.9, 1, keepdim=True) if len(sure) else size > 0
     agreement = ((outputs > 0) == is_on).any(0).double().mean(1)
@@ -123,12 +124,13 @@ def _without_decay(rows: Tensor, weights: Tensor) -> Tensor:
     """Weight decay adds a multiple of the weights, which shows outside the leading directions."""
     for _ in range(3):
         columns, _, basis = _leading(rows, min(rows.shape) // 2)
-        rest, own = (_outside(_outside(m, basis).T, columns.T) for m in (rows, weights))
-        rows = rows - (rest * own).sum() / own.square().sum().clamp_min(1e-300) * weights
+        rest, decay = (_outside(_outside(m, basis).T, columns.T) for m in (rows, weights))
+        rows = rows - (rest * decay).sum() / decay.square().sum().clamp_min(1e-300) * weights
     return rows
 
 
 def _outside(vectors: Tensor, rows: Tensor) -> Tensor:
+    """The part of each vector that is orthogonal to the span of `rows`."""
     basis: Tensor = torch.linalg.qr(rows.T)[0].to(vectors)
     return vectors - vectors @ basis @ basis.T
 
@@ -147,27 +149,24 @@ def _descend(
     to_records = torch.linalg.solve(to_reach.T, basis)
     reach = reach.float() * math.sqrt(len(reach))
     readings = normalize(rest @ turn.T @ to_reach.T) * (rest @ turn.T @ basis[:, -1:]).sign()
-    usual = normalize(readings.mean(0), dim=0).float()
+    centre = normalize(readings.mean(0), dim=0).float()
 
     def drawn() -> tuple[Tensor, Tensor]:
-        place = normalize(usual + 0.7 * problem.normal(count, count) / math.sqrt(count))
+        place = normalize(centre + 0.7 * problem.normal(count, count) / math.sqrt(count))
         return place, problem.normal(count, len(problem.pulls))
 
-    places, pulls = (own.requires_grad_() for own in drawn())
+    places, pulls = (start.requires_grad_() for start in drawn())
     groups = [{"params": [places], "lr": 0.1 / math.sqrt(count)}, {"params": [pulls], "lr": 0.15}]
-    optimizer, ridge = (
-        torch.optim.Adam(groups, betas=(0.9, 0.95)),
-        1e-4 * torch.eye(count).to(reach),
-    )
+    optimizer = torch.optim.Adam(groups, betas=(0.9, 0.95))
+    ridge = 1e-4 * torch.eye(count).to(reach)
     for step in range(STEPS):
         if step % STEPS_BETWEEN_RESTARTS == 0:
             slopes = _slopes(problem, places.detach().double() @ to_records)
         softness = SOFTNESS[0] * (SOFTNESS[1] / SOFTNESS[0]) ** (step / STEPS)
-        errors = (normalize(places) @ reach.T / softness).sigmoid() * (pulls[:, None] @ slopes)[
-            :, 0
-        ]
-        own = normalize(errors - errors @ taken @ taken.T)
-        inverse, seen = torch.linalg.inv(own @ own.T + ridge), own @ target
+        gates = (normalize(places) @ reach.T / softness).sigmoid()
+        errors = gates * (pulls[:, None] @ slopes)[:, 0]
+        novel = normalize(errors - errors @ taken @ taken.T)
+        inverse, seen = torch.linalg.inv(novel @ novel.T + ridge), novel @ target
         explained = inverse @ seen
         optimizer.zero_grad()
         (-(seen * explained).sum()).backward()
@@ -187,10 +186,8 @@ def _slopes(problem: _Problem, guesses: Tensor) -> Tensor:
     outputs = first.outputs(guesses[:, :-1] / guesses[:, -1:].abs().clamp_min(1e-12))
     outputs = outputs.clamp_min(1e-9).requires_grad_()
     totals = first.logits(outputs).sum(0) @ problem.pulls.T
-    slopes = torch.stack(
-        [torch.autograd.grad(own, outputs, retain_graph=True)[0] for own in totals], 1
-    )
-    slopes = slopes[..., problem.live]
+    by_pull = [torch.autograd.grad(total, outputs, retain_graph=True)[0] for total in totals]
+    slopes = torch.stack(by_pull, 1)[..., problem.live]
     return (slopes / slopes.square().mean((1, 2), keepdim=True).sqrt().clamp_min(1e-30)).float()
 
 
@@ -200,14 +197,12 @@ def _sharpen(
     """The column vectors that come nearest to zero where each guess is off, and how near."""
     outputs = (guesses @ problem.ends.mT).amax(0)
     off = (-outputs / (0.1 * outputs.std(1, keepdim=True)) - 1).sigmoid()
-    errors, ridge = (
-        normalize(errors @ columns) @ columns.T,
-        1e-15 * torch.eye(columns.shape[1]).to(off),
-    )
+    errors = normalize(errors @ columns) @ columns.T
+    ridge = 1e-15 * torch.eye(columns.shape[1]).to(off)
     for _ in range(SHARPENINGS):
         level = (((errors.abs() + 1e-14).log() * off).sum(1) / off.sum(1).clamp_min(1e-9)).exp()
         weights = off / (1 + (errors / level[:, None]).square())
-        grams = torch.cat([columns.T * own[:, None] @ columns for own in weights.split(16)])
+        grams = torch.cat([columns.T * chunk[:, None] @ columns for chunk in weights.split(16)])
         errors = normalize(torch.linalg.solve_ex(grams + ridge, errors @ columns)[0]) @ columns.T
     # Any vector here can be zero in as many places as there are records, so those do not count.
     rank, ordered = columns.shape[1], errors.abs().sort(1)[0]
@@ -223,15 +218,13 @@ def _sampled(
     probably off. One that vanishes on many more takes the place of that guess's error."""
     rank, errors, units = columns.shape[1], errors.clone(), normalize(columns)
     outputs = (guesses @ problem.ends.mT).amax(0)
-    for at, chances in enumerate(
-        (-2 * outputs / outputs.std(1, keepdim=True)).sigmoid().square().cpu()
-    ):
+    off = (-2 * outputs / outputs.std(1, keepdim=True)).sigmoid().square().cpu()
+    for at, chances in enumerate(off):
         drawn = (chances + 1e-9).expand(SAMPLES, -1).multinomial(rank - 1, generator=problem.rng)
         vectors = torch.linalg.qr(units[drawn].mT, "complete")[0][..., -1]
         found = vectors @ columns.T
-        zeros = ((vectors @ units.T).abs() < ZERO / 10).sum(1) * (
-            _outside(found, sure).norm(dim=1) > 0.01
-        )
+        is_new = _outside(found, sure).norm(dim=1) > 0.01
+        zeros = ((vectors @ units.T).abs() < ZERO / 10).sum(1) * is_new
         if zeros.max() > rank + 3:
             errors[at] = found[zeros.argmax()]
             sure = torch.cat([sure, errors[at, None]])

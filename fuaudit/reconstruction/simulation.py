@@ -1,4 +1,4 @@
-"""Playing both sides: a server that may plant a trap, and a client that answers with an update."""
+"""Playing both sides: a server that may plant a trap, and a client that sends an update."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -34,49 +34,42 @@ class Client:
 
     @property
     def clients(self) -> int:
-        return prod(own.clients for own in self.defenses if isinstance(own, Aggregation))
+        return prod(d.clients for d in self.defenses if isinstance(d, Aggregation))
 
     @property
     def multiple(self) -> int:
         """By how much the defenses multiply the records behind one update."""
-        return self.clients * prod(
-            own.times for own in self.defenses if isinstance(own, LargerBatch)
-        )
+        return self.clients * prod(d.times for d in self.defenses if isinstance(d, LargerBatch))
 
     @property
     def blurs(self) -> list[TensorDefense]:
-        return [own for own in self.defenses if isinstance(own, TensorDefense)]
+        return [defense for defense in self.defenses if isinstance(defense, TensorDefense)]
 
     def update(self, target: Target, records: Records, seed: int) -> Update:
         model, sent = (target.architecture, target.state), []
         parts = records.x.tensor_split(self.clients), records.y.tensor_split(self.clients)
         for client, batch in enumerate(map(Records, *parts)):
-            own = derive(seed, "client", client)
-            plain = (
-                local_training(*model, batch, self.recipe, own)
-                if self.recipe
-                else gradient_on(*model, batch, own)
-            )
-            change, rng = plain.change, generator(own, "noise")
+            client_seed = derive(seed, "client", client)
+            if self.recipe:
+                plain = local_training(*model, batch, self.recipe, client_seed)
+            else:
+                plain = gradient_on(*model, batch, client_seed)
+            change, rng = plain.change, generator(client_seed, "noise")
             for defense in self.blurs:
                 change = defense.on(change, None, rng)
             sent.append(replace(plain, change=change))
         if len(sent) == 1:
             return sent[0]
-        change = mean_of([own.change for own in sent], [1] * len(sent))
+        change = mean_of([update.change for update in sent], [1] * len(sent))
         return Update(change, added(target.state, change, -1) if self.recipe else None)
 
 
 def trapped(target: Target, trap: str, records: int, peels: bool, seed: int) -> Target:
-    trapper = Trapper(
-        target.architecture, target.state, target.shadow, records, derive(seed, "trap")
-    )
-    state = (
-        trapper.quantile(PEELED_PER_UNIT)
-        if trap == "quantile" and peels
-        else pick(TRAPS, trap, "trap")(trapper)
-    )
-    return replace(target, state=state)
+    seed = derive(seed, "trap")
+    trapper = Trapper(target.architecture, target.state, target.shadow, records, seed)
+    if trap == "quantile" and peels:
+        return replace(target, state=trapper.quantile(PEELED_PER_UNIT))
+    return replace(target, state=pick(TRAPS, trap, "trap")(trapper))
 
 
 @dataclass(frozen=True)
@@ -89,24 +82,19 @@ class Plan:
 def best_plan(
     target: Target, client: Client, records: int, traps: Sequence[str | None], probe: str, seed: int
 ) -> Plan:
-    """Where it has a choice, the server rehearses on its own records, defenses and all."""
+    """The trap and probe that rebuild most of the server's own records, under the defenses."""
     plans = list(_plans(target, client, records, traps, probe, seed))
     if len(plans) == 1 or len(target.shadow) < 2 * client.clients + 2:
         return plans[0]
     x = target.shadow[: min(records, len(target.shadow) // 2)]
     with torch.no_grad():
         classes = loaded(target.architecture, target.state)(x[:2]).shape[1]
-    batch = Records(
-        x,
-        torch.as_tensor(
-            generator(seed, "rehearsal").integers(classes, size=len(x)), device=x.device
-        ),
-    )
+    labels = generator(seed, "rehearsal").integers(classes, size=len(x))
+    batch = Records(x, torch.as_tensor(labels, device=x.device))
 
     def rebuilt(plan: Plan) -> int:
-        found = recover(
-            plan.target, client.update(plan.target, batch, seed), len(x), seed, plan.probe
-        )
+        update = client.update(plan.target, batch, seed)
+        found = recover(plan.target, update, len(x), seed, plan.probe)
         scored = score(found, x, target.shadow[len(x) :])
         return int(2 * scored.close.sum() + scored.isolated.sum())
 
@@ -114,7 +102,7 @@ def best_plan(
 
 
 def usual_traps(target: Target, client: Client) -> list[str]:
-    """Bins stay apart only while their units keep the same weights and the errors can be redone."""
+    """Bins need a single gradient, from a model with no dropout or BatchNorm."""
     is_plain = has_plain_errors(target.architecture.template) and not client.recipe
     return ["bins"] * is_plain + ["quantile"] * (not is_plain or bool(client.blurs))
 
@@ -123,12 +111,12 @@ def _plans(
     target: Target, client: Client, records: int, traps: Sequence[str | None], probe: str, seed: int
 ) -> Iterator[Plan]:
     # A blurred update cannot be peeled, but its single rows may still be plain to see.
-    for own_probe in [probe, "rows"] if client.blurs and probe == "best" else [probe]:
+    for tried in [probe, "rows"] if client.blurs and probe == "best" else [probe]:
         for trap in traps:
-            own = trapped(target, trap, records, own_probe != "rows", seed) if trap else target
-            yield Plan(own, trap, own_probe)
+            sent = trapped(target, trap, records, tried != "rows", seed) if trap else target
+            yield Plan(sent, trap, tried)
             # Large weights drift less as the client trains, but round more of its steps away.
             for scale in SCALES[1:] if trap in ("quantile", "mirrored") and client.recipe else ():
-                names = FirstLayer(own.architecture, own.state, own.shadow).names
-                scaled: State = {name: scale * own.state[name] for name in names}
-                yield Plan(replace(own, state=own.state | scaled), trap, own_probe)
+                names = FirstLayer(sent.architecture, sent.state, sent.shadow).names
+                scaled: State = {name: scale * sent.state[name] for name in names}
+                yield Plan(replace(sent, state=sent.state | scaled), trap, tried)

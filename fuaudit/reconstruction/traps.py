@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate, one_hot
 
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.state import State
@@ -13,7 +14,7 @@ DEVIATION = 0.5
 TUNING_BATCHES = 5
 KNOTS = 33
 SMALLEST_BATCH = 10
-"""Traps for smaller batches gain nothing by opening wider."""
+"""A trap tuned for a smaller batch catches no more records."""
 
 
 class Trapper:
@@ -22,11 +23,7 @@ class Trapper:
     def __init__(
         self, architecture: Architecture, state: State, shadow: Tensor, batch: int, seed: int
     ) -> None:
-        self.architecture, self.shadow, self.batch = (
-            architecture,
-            shadow,
-            max(batch, SMALLEST_BATCH),
-        )
+        self.shadow, self.batch = shadow, max(batch, SMALLEST_BATCH)
         self.rng = torch.Generator().manual_seed(seed)
         self.state = state | self._carriers(FirstLayer(architecture, state, shadow), state)
         self.first = FirstLayer(architecture, self.state, shadow)
@@ -37,7 +34,7 @@ class Trapper:
         return torch.randn(shape, generator=self.rng).to(self.shadow.device)
 
     def _carriers(self, first: FirstLayer, state: State) -> State:
-        """Earlier layers that hand the record on as it is."""
+        """Weights for the earlier layers, so that they pass the record on unchanged."""
         planted: State = {}
         for name, layer in first.earlier.items():
             weight = torch.zeros_like(state[f"{name}.weight"])
@@ -49,7 +46,7 @@ class Trapper:
                 raise NotApplicable(f"Its layer {name} cannot hand a record on unchanged.")
             weight[range(channels), range(channels), weight.shape[2] // 2, weight.shape[3] // 2] = 1
             if layer.bias is not None:
-                # The first lifts the record clear of the ReLUs. Spare filters stay silent.
+                # The first bias makes the record positive, for the ReLUs. Other filters stay off.
                 bias = torch.full_like(state[f"{name}.bias"], -1)
                 bias[:channels] = 0 if planted else 0.1 - self.shadow.min()
                 planted[f"{name}.bias"] = bias
@@ -64,17 +61,12 @@ class Trapper:
         half = self.width // 2
         sizes = DEVIATION * self._normal(self.units, half).abs()
         places = self._normal(self.units, self.width).argsort(1)
-        negative, positive = (
-            sizes.new_zeros(places.shape).scatter_(1, own, sizes)
-            for own in (places[:, :half], places[:, half : 2 * half])
-        )
-        batches = torch.stack(
-            [
-                torch.randperm(len(self.shadow), generator=self.rng)[: self.batch]
-                for _ in range(TUNING_BATCHES)
-            ]
-        )
-        down, up = ((self.features @ own.T)[batches] for own in (negative, positive))
+        negative = sizes.new_zeros(places.shape).scatter_(1, places[:, :half], sizes)
+        positive = sizes.new_zeros(places.shape).scatter_(1, places[:, half : 2 * half], sizes)
+        count = len(self.shadow)
+        orders = [torch.randperm(count, generator=self.rng) for _ in range(TUNING_BATCHES)]
+        batches = torch.stack(orders)[:, : self.batch]
+        down, up = ((self.features @ weight.T)[batches] for weight in (negative, positive))
 
         def isolated(scale: float) -> int:
             active = scale * up > down
@@ -99,23 +91,13 @@ class Trapper:
         count = min(3 if load <= 0.82 else 2 if load <= 1 else 1, self.width, self.units)
         directions = self._normal(self.width, count)
         spread = torch.atleast_2d((self.features @ directions).T.cov())
-        directions = (
-            directions
-            @ torch.linalg.inv(torch.linalg.cholesky(spread + 1e-6 * torch.eye(count).to(spread))).T
-        )
+        factor = torch.linalg.cholesky(spread + 1e-6 * torch.eye(count).to(spread))
+        directions = directions @ torch.linalg.inv(factor).T
         along = self.features @ directions
         groups = torch.arange(self.units, device=along.device) * count // self.units
-        # Few knots, since a bin between two shadow records would have a chance width.
+        # Few knots, since the gap between two neighbouring shadow records is mostly noise.
         knots = _quantiles(along, torch.linspace(0, 1, KNOTS))
-        edges = torch.cat(
-            [
-                nn.functional.interpolate(
-                    own[None, None], size + 1, mode="linear", align_corners=True
-                )[0, 0, :-1]
-                - 10 * (torch.arange(size).to(own) == 0)
-                for own, size in zip(knots.T, groups.bincount().tolist(), strict=True)
-            ]
-        )
+        edges = torch.cat([*map(_edges, knots.T, groups.bincount().tolist())])
         state = self._with(directions.T[groups].contiguous(), -edges)
 
         # The next layer must treat a group's units alike. It is kept from saturating.
@@ -123,12 +105,18 @@ class Trapper:
         drawn = self._normal(len(state[f"{name}.weight"]), count)
         signs = 1 - 2 * (torch.arange(len(drawn)).to(drawn) % 2)
         hidden = (along[:, groups] - edges).relu()
-        totals = hidden @ nn.functional.one_hot(groups).to(hidden)
+        totals = hidden @ one_hot(groups).to(hidden)
         outgoing = (signs[:, None] * (0.3 + 0.2 * drawn.abs()) / (totals.std(0) + 1e-6))[:, groups]
         state[f"{name}.weight"] = outgoing.contiguous()
         if f"{name}.bias" in state:
             state[f"{name}.bias"] = -outgoing @ hidden.mean(0)
         return state
+
+
+def _edges(knots: Tensor, bins: int) -> Tensor:
+    """The lower edges of bins of equal mass. The first lies far down, to catch outliers."""
+    edges = interpolate(knots[None, None], bins + 1, mode="linear", align_corners=True)
+    return edges[0, 0, :-1] - 10 * (torch.arange(bins).to(knots) == 0)
 
 
 def _quantiles(values: Tensor, shares: Tensor) -> Tensor:

@@ -19,22 +19,21 @@ from fuaudit.simulation.engine.task import Recipe, Task
 @dataclass(frozen=True)
 class Update:
     change: State
-    """About the records' gradient, times some positive number."""
+    """Approximately the records' gradient, up to a positive factor."""
     end: State | None = None
     """Where the model ended up, if it moved while the update was made."""
 
     def rounding(self, names: list[str]) -> float:
-        """About the largest error in one value of these tensors."""
+        """An estimate of the largest rounding error in any value of these tensors."""
         stored = [(self.end or self.change)[name] for name in names]
         return max(_precision(tensor) * float(tensor.abs().max()) for tensor in stored)
 
 
 def _precision(tensor: Tensor) -> float:
-    kinds = (torch.bfloat16, torch.float16)
-    narrow = (
-        kind for kind in kinds if tensor.numel() > 8 and tensor.to(kind).to(tensor).equal(tensor)
-    )
-    return torch.finfo(next(narrow, torch.float32)).eps
+    for kind in (torch.bfloat16, torch.float16):
+        if tensor.numel() > 8 and tensor.to(kind).to(tensor).equal(tensor):
+            return torch.finfo(kind).eps
+    return torch.finfo(torch.float32).eps
 
 
 def between(architecture: Architecture, start: State, end: State, ascended: bool) -> Update:
@@ -59,7 +58,6 @@ def local_training(
     architecture: Architecture, state: State, batch: Records, recipe: Recipe, seed: int
 ) -> Update:
     """A FedAvg client's update."""
-    (end,) = Engine(architecture, batch, batch.x.device).train(
-        [Task(state, np.arange(len(batch)), recipe, seed)]
-    )
+    task = Task(state, np.arange(len(batch)), recipe, seed)
+    (end,) = Engine(architecture, batch, batch.x.device).train([task])
     return between(architecture, state, end, ascended=False)

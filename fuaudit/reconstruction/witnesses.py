@@ -11,14 +11,14 @@ from fuaudit.reconstruction.cells import Cells, distinct, sketched
 from fuaudit.reconstruction.peeling import commonest
 
 SAME, ALIKE = 5e-3, 0.3
-MOST_WAVES = 30
+MOST_PASSES = 30
 CLEAR = 300
 """How far above the rounding a cell must stand, for its direction to be trusted."""
 
 
 def witnessed(cells: Cells) -> Tensor:
     sums, known, scale = cells.sums, cells.sums[:0], None
-    for _ in range(MOST_WAVES):
+    for _ in range(MOST_PASSES):
         if len(known) >= sums.shape[1] - 2:
             break
         parts = sums @ torch.linalg.pinv(known, rtol=1e-7)
@@ -32,20 +32,18 @@ def witnessed(cells: Cells) -> Tensor:
         if not leaders.any():
             break
         outputs = cells.first.outputs(known[:, :-1]).T
-        groups = [where[own] for own in agree[leaders]]
-        new = torch.stack([_solved(rest[own], parts[own], outputs[own], known) for own in groups])
+        groups = [where[agreeing] for agreeing in agree[leaders]]
+        new = torch.stack([_solved(rest[at], parts[at], outputs[at], known) for at in groups])
         is_real = _is_plausible(cells, new, groups)
         if cells.first.has_plain_errors:
-            # Cells can agree on the mean of two records of one label, but that pulls double.
+            # Cells can agree on the mean of two records of one label, but its ratio is doubled.
             basis = torch.linalg.qr(known.T)[0].T
-            ratios = [_ratios(cells, *own, rest, basis) for own in zip(new, groups, strict=True)]
+            ratios = [_ratios(cells, *pair, rest, basis) for pair in zip(new, groups, strict=True)]
             scale = scale or commonest(torch.cat(ratios), ALIKE / 4)
             if not scale:
                 break
-            misfits = [
-                (own / scale - 1).abs().nan_to_num(9).quantile(0.5, 0, interpolation="higher").min()
-                for own in ratios
-            ]
+            errors = ((ratio / scale - 1).abs().nan_to_num(9) for ratio in ratios)
+            misfits = [error.quantile(0.5, 0, interpolation="higher").min() for error in errors]
             is_real &= torch.stack(misfits) < ALIKE
         new = new[is_real]
         joined = torch.cat([known, new])
@@ -56,8 +54,9 @@ def witnessed(cells: Cells) -> Tensor:
 
 
 def _solved(rest: Tensor, parts: Tensor, outputs: Tensor, known: Tensor) -> Tensor:
-    """The record's part along a known one shows in cells that do not hold that one. Units
-    drift while a client trains, so a cell counts by how far it is from holding it."""
+    """The record that a group of cells shares. Its component along a known record is read from
+    the cells that do not hold that one. Units drift while a client trains, so a cell is weighted by
+    how far it is from holding it."""
     factors = rest @ rest[0] / (rest[0] @ rest[0])
     weights = factors[:, None] * outputs.clamp_max(0) ** 4
     along = (weights * parts).sum(0) / (weights * factors[:, None]).sum(0)
@@ -66,18 +65,16 @@ def _solved(rest: Tensor, parts: Tensor, outputs: Tensor, known: Tensor) -> Tens
 
 
 def _ratios(cells: Cells, record: Tensor, group: Tensor, rest: Tensor, basis: Tensor) -> Tensor:
-    """Its factor in each of its cells over its error there, as `[cells, classes]`."""
-    own = record - record @ basis.T @ basis
+    """The record's coefficient in each cell, divided by its error there, as `[cells, classes]`."""
+    novel = record - record @ basis.T @ basis
     outputs = cells.first.outputs(record[None, :-1]).expand(len(group), -1).contiguous()
-    factors = rest[group] @ own / (own @ own)
+    factors = rest[group] @ novel / (novel @ novel)
     return factors[:, None] / cells.first.errors_by_label(outputs, group)
 
 
 def _is_plausible(cells: Cells, records: Tensor, groups: list[Tensor]) -> Tensor:
     """A record lies in the cells that show it, and in no empty one."""
     holding = cells.holding(cells.first.outputs(records[:, :-1]))
-    inside = torch.stack(
-        [own[group].float().mean() for own, group in zip(holding, groups, strict=True)]
-    )
+    inside = torch.stack([holding[at, group].float().mean() for at, group in enumerate(groups)])
     empty = (holding & (cells.sums == 0).all(1)).sum(1)
     return records.isfinite().all(1) & (inside > 0.7) & (empty <= 0.1 * holding.sum(1))

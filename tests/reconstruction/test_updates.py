@@ -39,7 +39,7 @@ def test_each_step_from_passive_rows_to_peeled_bins_gains(digits):
         {"trap": "mirrored", "probe": "rows"},
         {"trap": "quantile", "probe": "rows"},
     ]
-    recalls = [simulated(digits, batch_size=60, **own).recall for own in steps]
+    recalls = [simulated(digits, batch_size=60, **options).recall for options in steps]
     assert (
         recalls[0] + 0.1
         < recalls[1]
