@@ -33,7 +33,7 @@ def convolutional():
 
 
 def ontology(*relevances):
-    lines = [f":label-{label} :relevance {own} ." for label, own in enumerate(relevances)]
+    lines = [f":label-{label} :relevance {value} ." for label, value in enumerate(relevances)]
     return "\n".join(["@prefix : <urn:fuaudit:> .", *lines, ""])
 
 

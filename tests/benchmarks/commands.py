@@ -46,9 +46,8 @@ def timed(line, folder):
 def each(data):
     for source, size in (("adult", 2000), (data / "nsl_kdd/nsl_kdd.csv.gz", 20000)):
         with tempfile.TemporaryDirectory() as folder:
-            for line in (
-                own.format(source=source, size=size, half=min(size, 10000)) for own in EACH
-            ):
+            for template in EACH:
+                line = template.format(source=source, size=size, half=min(size, 10000))
                 print(f"{line}: {timed(line, folder)}", flush=True)
 
 

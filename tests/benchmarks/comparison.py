@@ -41,14 +41,14 @@ def backdoors():
     for method in ("distill", "pga"):
         for seed in range(3):
             with tempfile.TemporaryDirectory() as folder:
-                own = fuaudit.verifi(method, dir=folder, seed=seed)
-            stages = own.marked, own.unlearned[0], own.retrained
+                result = fuaudit.verifi(method, dir=folder, seed=seed)
+            stages = result.marked, result.unlearned[0], result.retrained
             print(
                 f"{method}, seed {seed}: accuracy / backdoor success, marked, unlearned, "
                 f"retrained:",
                 *(
                     f"{a:.1%} / {b.accuracy:.1%}"
-                    for a, b in zip(own.test_accuracy.values(), stages, strict=True)
+                    for a, b in zip(result.test_accuracy.values(), stages, strict=True)
                 ),
                 flush=True,
             )

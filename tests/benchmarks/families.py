@@ -30,8 +30,10 @@ EXAMPLES += [
 
 def shown(result):
     check, pair = result.checks["influence"], result.checks["deletion_auc"]
-    figures = [f"{own:.2f}" for own in (check.value, check.low, check.high) if own is not None]
-    failing = [name for name, own in result.controls.items() if not own.holds]
+    figures = [
+        f"{value:.2f}" for value in (check.value, check.low, check.high) if value is not None
+    ]
+    failing = [name for name, control in result.controls.items() if not control.holds]
     return f"{check.verdict} {' '.join(figures)}, pair {pair.value:.2f}, {result.verdict} {failing}"
 
 
@@ -45,10 +47,10 @@ def example(folder, name, data, seed=0):
         audit = fuaudit.attack(made.before, made.after)
         seconds = time.perf_counter() - started
         exact = fuaudit.unlearn("retrain", dir=run, out=Path(run, "retrained.safetensors"))
-        useful = [made.accuracy["before"], made.accuracy["after"], exact.accuracy["after"]]
+        utilities = [made.accuracy["before"], made.accuracy["after"], exact.accuracy["after"]]
         print(
             f"{name} on {data}, seed {seed}: {seconds:.0f} s; {made.measure} before, after and "
-            f"retrained {' '.join(f'{own.test:.3f}' for own in useful)}; "
+            f"retrained {' '.join(f'{utility.test:.3f}' for utility in utilities)}; "
             f"{exact.seconds / made.seconds:.1f}x as fast as retraining ({exact.seconds:.1f} s)",
             f"method: {shown(audit)}",
             f"retrained: {shown(fuaudit.attack(made.before, exact.after))}",

@@ -74,7 +74,7 @@ def art(model, x, y, size, recipe):
     sets = shadows.generate_shadow_dataset(x[2 * size :], one_hot[2 * size :])
     # Its forest would take longer on all the examples than the shadows did.
     rows = np.random.default_rng(0).permutation(len(sets[1][0]))[:ATTACK_EXAMPLES]
-    inside, outside = ([part[rows] for part in own] for own in sets)
+    inside, outside = ([part[rows] for part in arrays] for arrays in sets)
     attack = attacks.MembershipInferenceBlackBox(target, attack_model_type="rf")
     attack.fit(*inside[:2], *outside[:2], inside[2], outside[2])
     return attack.infer(x[: 2 * size], one_hot[: 2 * size], probabilities=True).ravel()

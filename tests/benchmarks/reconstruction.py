@@ -40,8 +40,8 @@ def records(name):
     if name == "photos":
         # One photo a class is too few to name classes by, so they are put in ten groups.
         return torch.tensor(data.features).movedim(3, 1) / 255, torch.arange(len(data)) % 10
-    own = fit_encoding(data).encode(data)
-    return own.x[:3000], own.y[:3000]
+    encoded = fit_encoding(data).encode(data)
+    return encoded.x[:3000], encoded.y[:3000]
 
 
 @cache
@@ -65,7 +65,7 @@ def measure(name, batch, seeds=SEEDS, model=None, **options):
         for seed in seeds
     ]
     means = {
-        key: np.nanmean(np.array([getattr(own, key) for own in results], float))
+        key: np.nanmean(np.array([getattr(result, key) for result in results], float))
         for key in ("recall", "close", "precision", "seconds")
     }
     print(name, batch, options, *(f"{key} {value:.3f}" for key, value in means.items()), flush=True)
@@ -114,7 +114,9 @@ def trained(name, model, seed, epochs, optimizer="sgd", decay=0):
     module = builtin(model, x.shape[1:], int(y.max()) + 1).seeded(seed)
     kind, lr = {"sgd": (torch.optim.SGD, 0.05), "adam": (torch.optim.Adam, 1e-3)}[optimizer]
     step, rng = kind(module.parameters(), lr, weight_decay=decay), np.random.default_rng(seed)
-    for rows in (own for _ in range(epochs) for own in np.array_split(rng.permutation(2000), 40)):
+    for rows in (
+        batch for _ in range(epochs) for batch in np.array_split(rng.permutation(2000), 40)
+    ):
         step.zero_grad()
         nn.functional.cross_entropy(module(x[rows]), y[rows]).backward()
         step.step()
@@ -167,21 +169,14 @@ def detection():
         if trap_signs(trained(*setting, seed, *recipe).state_dict())
     ]
     print(f"Honest models flagged: {len(alarms)} of {len(settings) * len(recipes)}", alarms)
-    missed, cases = (
-        [],
-        list(product([*settings, ("imdb", "text-mlp:128,4")], TRAPS, (1, 10, 100, 400))),
-    )
+    cases = list(product([*settings, ("imdb", "text-mlp:128,4")], TRAPS, (1, 10, 100, 400)))
+    missed = []
     for (name, model), trap, batch in cases:
         x, y = records(name)
         architecture = builtin(model, x.shape[1:], int(y.max()) + 1)
-        own = trapped(
-            Target(architecture, architecture.initial(batch), x[:1000]),
-            trap,
-            batch,
-            True,
-            batch,
-        )
-        missed += [(name, model, trap, batch)] * (not trap_signs(own.state))
+        honest = Target(architecture, architecture.initial(batch), x[:1000])
+        planted = trapped(honest, trap, batch, True, batch)
+        missed += [(name, model, trap, batch)] * (not trap_signs(planted.state))
     print(f"Traps flagged: {len(cases) - len(missed)} of {len(cases)}", missed)
 
 

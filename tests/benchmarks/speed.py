@@ -60,23 +60,23 @@ def race(data, out, name, seed, peers):
 
     for peer, seconds in times.items():
         if peer == "loop":
-            own, _ = ours("--shadows", "128")
-            print(f"{folder.name}: loop {seconds:.0f} s, 128 shadows {own:.1f} s")
+            taken, _ = ours("--shadows", "128")
+            print(f"{folder.name}: loop {seconds:.0f} s, 128 shadows {taken:.1f} s")
             continue
         theirs = np.load(folder / f"{peer}.npy")
-        own, scores = ours()
+        taken, scores = ours()
         member = scores["set"] == "forget"
         goal = roc_auc_score(member, theirs[scores["row"] + ~member * len(theirs) // 2])
         print(
             f"{folder.name}: {peer} {goal:.3f} in {seconds:.0f} s; default audit "
-            f"{roc_auc_score(member, scores['residual']):.3f} in {own:.1f} s "
-            f"({seconds / own:.1f}x); again {runs['again'][0]:.1f} s "
+            f"{roc_auc_score(member, scores['residual']):.3f} in {taken:.1f} s "
+            f"({seconds / taken:.1f}x); again {runs['again'][0]:.1f} s "
             f"({seconds / runs['again'][0]:.1f}x)"
         )
         for shadows in LADDER:
-            own, scores = ours("--threat", "after-only", "--shadows", str(shadows))
+            taken, scores = ours("--threat", "after-only", "--shadows", str(shadows))
             area = roc_auc_score(scores["set"] == "forget", scores["residual"])
-            print(f"  after-only, {shadows}: {area:.3f} in {own:.1f} s ({seconds / own:.1f}x)")
+            print(f"  after-only, {shadows}: {area:.3f} in {taken:.1f} s ({seconds / taken:.1f}x)")
             if area >= goal:
                 break
         sys.stdout.flush()

@@ -75,10 +75,10 @@ def test_dropout_and_smoothing_change_training_but_not_with_the_neighbours(build
     engine = toy_engine(build)
     task = Task(engine.initial(1), np.arange(200), Recipe(epochs=20), 3)
     dropped, smooth = (
-        replace(task, recipe=replace(task.recipe, **own))
-        for own in ({"dropout": 0.5}, {"label_smoothing": 0.3})
+        replace(task, recipe=replace(task.recipe, **change))
+        for change in ({"dropout": 0.5}, {"label_smoothing": 0.3})
     )
-    usual, alone, softer = (engine.train([own])[0] for own in (task, dropped, smooth))
+    usual, alone, softer = (engine.train([variant])[0] for variant in (task, dropped, smooth))
     assert_same(engine.train([replace(dropped, seed=4), dropped])[1], alone, atol=1e-4)
     assert distance(alone, usual) > 0.1
     assert (
@@ -103,14 +103,15 @@ def test_an_epsilon_is_stated_only_where_it_holds(in_empty, digits):
         < epsilon("retrain")
         < 6
     )
-    first, second = (fuaudit.unlearn("retrain", out=f"{own}.safetensors") for own in "ab")
+    first, second = (fuaudit.unlearn("retrain", out=f"{name}.safetensors") for name in "ab")
     assert distance(load_file(first.after), load_file(second.after)) > 1
     assert not any(
-        "Epsilon" in own for own in fuaudit.attack(first.after, second.after, shadows=0).assumptions
+        "Epsilon" in line
+        for line in fuaudit.attack(first.after, second.after, shadows=0).assumptions
     )
     assert epsilon("pga") is None
     result = fuaudit.attack("before.safetensors", "after.safetensors", shadows=4, attacks=[])
-    assert any("does not cover" in own for own in result.assumptions)
+    assert any("does not cover" in line for line in result.assumptions)
 
 
 def test_client_level_privacy_names_its_unit_and_is_opacus_figure(in_empty, digits):
@@ -124,7 +125,7 @@ def test_client_level_privacy_names_its_unit_and_is_opacus_figure(in_empty, digi
 
 
 def test_the_noise_cannot_be_drawn_again_from_what_gets_committed(in_empty, digits):
-    first, second = (fuaudit.train(data=digits, defense="dp:3", dir=own, **SMALL) for own in "ab")
+    first, second = (fuaudit.train(data=digits, defense="dp:3", dir=name, **SMALL) for name in "ab")
     assert first.sha256 != second.sha256
     secret = json.loads(Path("a/private/run.json").read_text())["secret"]
     assert str(secret) not in Path("a/fuaudit.toml").read_text()
@@ -132,7 +133,7 @@ def test_the_noise_cannot_be_drawn_again_from_what_gets_committed(in_empty, digi
 
 def test_each_client_adds_its_own_noise_to_its_update():
     quiet, noisy = (
-        World(rounds=1, update_noise=own).history[1].updates["fc1.weight"] for own in (0, 0.1)
+        World(rounds=1, update_noise=sigma).history[1].updates["fc1.weight"] for sigma in (0, 0.1)
     )
     assert (noisy - quiet).flatten(1).std(1).tolist() == pytest.approx([0.1] * 3, rel=0.15)
     assert not torch.equal((noisy - quiet)[0], (noisy - quiet)[1])
@@ -165,7 +166,7 @@ def test_every_bit_of_the_secret_changes_each_kind_of_noise():
             replace(world.federation, recipe=Recipe(secret=secret), update_noise=0.1),
             replace(world.federation, privacy=ClientPrivacy(1, 1, 3, secret)),
         ]
-        trained = engine.run([own.trained(engine) for own in federations])
+        trained = engine.run([federation.trained(engine) for federation in federations])
         sent = released(
             engine.architecture, world.before, world.before, [ClipNoise(sigma=1)], secret
         )

@@ -38,7 +38,7 @@ def until(condition, seconds=90):
 
 def alive(processes):
     with suppress(psutil.NoSuchProcess):
-        return any(own.is_running() and own.status() != psutil.STATUS_ZOMBIE for own in processes)
+        return any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in processes)
     return alive(processes)
 
 
@@ -96,7 +96,7 @@ def test_training_goes_on_after_a_full_disk(in_empty, digits, monkeypatch, more)
     resumed = fuaudit.train(dir="cut", **options)
     # Round 4 again, with the same noise, and then round 5.
     assert len(appended) == 7
-    assert all(torch.equal(own, appended[5][name]) for name, own in appended[4].items())
+    assert all(torch.equal(tensor, appended[5][name]) for name, tensor in appended[4].items())
     assert not Path("cut/private/unfinished").exists()
     if "defense" not in more:
         assert resumed.sha256 == fuaudit.train(dir="whole", **options).sha256
@@ -150,19 +150,19 @@ def cluster():
         try:
             yield f"ray://127.0.0.1:{port}", psutil.Process(int(parent.stdout.readline()))
         finally:
-            for own in (*parent.children(recursive=True), parent):
+            for process in (*parent.children(recursive=True), parent):
                 with suppress(psutil.NoSuchProcess):
-                    own.kill()
+                    process.kill()
 
 
 def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(in_run, local, cluster):
     address, node = cluster
 
     def working():
-        for own in node.children(recursive=True):
+        for child in node.children(recursive=True):
             with suppress(psutil.Error):
-                if "".join(own.cmdline()).startswith("ray::_call"):
-                    return own
+                if "".join(child.cmdline()).startswith("ray::_call"):
+                    return child
 
     options = ["--shadows=8", "--no-cache", "--workers", address, "--json=result.json", "--no-gate"]
     command = [sys.executable, "-m", "fuaudit", "attack", *PAIR, *options]
@@ -184,9 +184,9 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(in_run, loca
 def test_ray_starts_here_for_compare_and_stops_again(in_run):
     options = {"methods": "finetune,ascent", "seeds": 1, "shadows": 4}
     before, home = set(psutil.Process().children(recursive=True)), os.environ["HOME"]
-    here, there = (fuaudit.compare(workers=own, **options).methods for own in (1, "ray"))
-    assert [figures(own) for own in there] == [
-        pytest.approx(figures(own), abs=0.01) for own in here
+    here, there = (fuaudit.compare(workers=workers, **options).methods for workers in (1, "ray"))
+    assert [figures(method) for method in there] == [
+        pytest.approx(figures(method), abs=0.01) for method in here
     ]
     until(lambda: not alive(set(psutil.Process().children(recursive=True)) - before), 20)
     assert os.environ["HOME"] == home

@@ -77,7 +77,7 @@ def test_fedlus_interference_lowers_both_tables_further_than_decay(federation_of
     def ranks(model):
         local, shared = model["local_entities"], model["entities"]
         alone = {"entities": local.mean(0)}, {"local_entities": shared.expand_as(local)}
-        return np.array([graph.utility(model | own, forget) for own in alone])
+        return np.array([graph.utility(model | tables, forget) for tables in alone])
 
     def unlearned(**settings):
         method = create_unlearner("fedlu", settings)
@@ -97,7 +97,7 @@ def test_fru_steps_by_the_logged_length_and_never_reads_the_departed(federation_
     sent = recommender.on_devices(start, users, plan, 0, 10)
     logs = [Updates(**deletion.history[number].extras) for number in range(3)]
     assert torch.equal(logs[0].owners.bincount(), (LOGGED * sent.owners.bincount()).long())
-    lengths = [own.rows[own.owners == user].norm(dim=1) for own in (logs[0], sent)]
+    lengths = [updates.rows[updates.owners == user].norm(dim=1) for updates in (logs[0], sent)]
     assert lengths[0].min() >= lengths[1].median()
 
     for log in logs:
@@ -151,8 +151,8 @@ def test_forget_svgd_raises_the_loss_without_the_retained_records(federation_of,
     run.learner.records.x[run.federation.clients[0]] = torch.nan
     after = method.apply(run.learner, deleting(forget, method))
     old, new = (
-        np.logaddexp(0, -run.learner.margins(own, forget)).mean() for own in (before, after)
+        np.logaddexp(0, -run.learner.margins(model, forget)).mean() for model in (before, after)
     )
     assert new > 1.05 * old
-    gaps = [torch.pdist(own["particles"].flatten(1)).min() for own in (before, after)]
+    gaps = [torch.pdist(model["particles"].flatten(1)).min() for model in (before, after)]
     assert gaps[1] > 0.5 * gaps[0] > 0.1

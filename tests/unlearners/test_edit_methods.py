@@ -33,7 +33,7 @@ def test_the_fisher_is_the_mean_square_of_each_records_gradient(build):
         )
         for at in range(7)
     ]
-    squares = [torch.stack(own).square().mean(0) for own in zip(*each, strict=True)]
+    squares = [torch.stack(gradients).square().mean(0) for gradients in zip(*each, strict=True)]
     expected = dict(zip(dict(module.named_parameters()), squares, strict=True))
     assert_same(fisher(engine, module.state_dict(), torch.arange(7)), expected)
 
@@ -92,8 +92,8 @@ def test_ofu_spares_a_record_in_proportion_to_its_relevance():
     assert_same(world.unlearn("ofu", ontology=ontology(0, 0, 0), heal_rounds=0), by_eg)
     spared = world.unlearn("ofu", ontology=ontology(0, 0.8), heal_rounds=0)
     world.forget = np.intersect1d(world.forget, world.of_class(1))
-    own = added(world.unlearn("eg"), world.before, -1)
-    assert_same(spared, added(by_eg, own, -0.5 * 0.8))
+    of_class_1 = added(world.unlearn("eg"), world.before, -1)
+    assert_same(spared, added(by_eg, of_class_1, -0.5 * 0.8))
 
 
 def test_relabelling_never_draws_the_true_label_and_teaches_the_wrong_ones():
@@ -107,13 +107,15 @@ def test_relabelling_never_draws_the_true_label_and_teaches_the_wrong_ones():
     assert world.engine.utility(after, world.forget) < 0.05
 
 
-def test_dni_learns_noise_that_beats_random_noise_and_heals_with_every_client():
+def test_dni_learns_noise_that_beats_random_noise_and_recovers_with_every_client():
     world = World()
     engine, rows = world.engine, np.arange(40)
     x, y = engine.records.x[rows], engine.records.y[rows]
     noise = create_unlearner("dni", {"penalty": 0.1}).learnt_noise(engine, world.before, x, y, 0)
     shuffled = noise.flatten(1)[:, np.random.default_rng(0).permutation(36)].view(x.shape)
-    learnt, random = (engine.margins(world.before, rows, own).mean() for own in (noise, shuffled))
+    learnt, random = (
+        engine.margins(world.before, rows, shift).mean() for shift in (noise, shuffled)
+    )
     assert learnt < random - 1
     after = world.unlearn("dni")
     assert world.last.tally.rounds == 1
@@ -128,7 +130,9 @@ def test_ewc_shrinks_the_drift_of_the_weights_that_matter(build):
 
     def drift(penalty):
         after = world.unlearn("sga-ewc", penalty=penalty, loss_rise=99, most_epochs=2)
-        return sum((own * (after[k] - world.before[k]) ** 2).sum() for k, own in stiffness.items())
+        return sum(
+            (weight * (after[k] - world.before[k]) ** 2).sum() for k, weight in stiffness.items()
+        )
 
     assert drift(0) > drift(100) > 3 * drift(1e4)
     assert world.loss(world.unlearn("sga-ewc", penalty=0)) > world.loss(world.before) + 0.1
@@ -155,19 +159,19 @@ def test_pruning_prefers_a_channel_of_one_class_to_a_stronger_one_of_all():
 
 
 @pytest.mark.parametrize(("build", "layers"), [(plain, {"fc1"}), (convolutional, {"0", "1"})])
-def test_pruned_channels_stay_zero_through_healing(build, layers):
+def test_pruned_channels_stay_zero_through_recovery_training(build, layers):
     world = World(build)
     world.forget = world.of_class(0)
     method, deletion = limited(world, "prune")
     channels, after = method.channels(deletion), world.unlearn("prune")
     assert channels.keys() == layers
-    for layer, own in channels.items():
-        assert not after[f"{layer}.weight"][own].any()
-        assert not after[f"{layer}.bias"][own].any()
-        assert after[f"{layer}.bias"].count_nonzero() == len(after[f"{layer}.bias"]) - len(own)
+    for layer, zeroed in channels.items():
+        assert not after[f"{layer}.weight"][zeroed].any()
+        assert not after[f"{layer}.bias"][zeroed].any()
+        assert after[f"{layer}.bias"].count_nonzero() == len(after[f"{layer}.bias"]) - len(zeroed)
 
 
-def test_an_own_method_gets_copies_and_its_settings():
+def test_a_users_method_gets_copies_and_its_settings():
     def shrink(model, forget, retain, factor=1.0):
         assert (len(forget[1]), len(retain[1])) == (40, 160)
         forget[0].zero_()

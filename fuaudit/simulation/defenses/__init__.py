@@ -8,14 +8,8 @@ from fuaudit.simulation.defenses import outputs, training, updates
 from fuaudit.simulation.defenses.base import Defense, Stage
 
 _ALL: list[type[Defense]] = [outputs.TopK, outputs.LabelOnly, outputs.Noise, outputs.Temperature]
-_ALL += [
-    training.WeightDecay,
-    training.Dropout,
-    training.LabelSmoothing,
-    training.UpdateNoise,
-    training.DpSgd,
-    training.DpFedAvg,
-]
+_ALL += [training.WeightDecay, training.Dropout, training.LabelSmoothing]
+_ALL += [training.UpdateNoise, training.DpSgd, training.DpFedAvg]
 _ALL += [updates.ClipNoise, updates.Pruning, updates.Quantization, updates.BatchedRequests]
 _ALL += [updates.LargerBatch, updates.Aggregation]
 DEFENSES = {defense.name: defense for defense in _ALL}
@@ -35,21 +29,19 @@ def parse_defenses(specs: Specs, *stages: Stage) -> list[Defense]:
         name, _, text = spec.strip().lower().partition(":")
         kind, values = pick(DEFENSES, name, "defense"), text.split(",") if text else []
         if kind.stage not in stages:
-            fitting = some((name for name, own in DEFENSES.items() if own.stage in stages), 20)
-            raise InputError(
-                f"--defense {spec}: is for `{COMMANDS[kind.stage]}`. Here, use {fitting}."
-            )
+            fitting = some((other.name for other in _ALL if other.stage in stages), 20)
+            command = COMMANDS[kind.stage]
+            raise InputError(f"--defense {spec}: is for `{command}`. Here, use {fitting}.")
         needed = sum(field.is_required() for field in kind.model_fields.values())
         if not needed <= len(values) <= len(kind.model_fields):
             raise InputError(f"--defense {spec}: write it as {kind.usage()}.")
-        defenses.append(
-            kind.parse(dict(zip(kind.model_fields, values, strict=False)), f"--defense {spec}")
-        )
-    if sum(own.stage == "outputs" for own in defenses) > 1:
+        arguments = dict(zip(kind.model_fields, values, strict=False))
+        defenses.append(kind.parse(arguments, f"--defense {spec}"))
+    if sum(defense.stage == "outputs" for defense in defenses) > 1:
         raise InputError("--defense: give one defense on outputs at a time.")
     return defenses
 
 
 def training_options(defenses: Sequence[Defense]) -> dict[str, Any]:
-    own = (each.options() for each in defenses if isinstance(each, training.TrainingDefense))
-    return {name: value for options in own for name, value in options.items()}
+    chosen = (defense for defense in defenses if isinstance(defense, training.TrainingDefense))
+    return {name: value for defense in chosen for name, value in defense.options().items()}

@@ -22,8 +22,6 @@ class Defense(Options):
 
     @classmethod
     def usage(cls) -> str:
-        fields = cls.model_fields.items()
-        words = "".join(
-            f",{k.upper()}" if own.is_required() else f"[,{k.upper()}]" for k, own in fields
-        )
+        fields = ((name.upper(), field) for name, field in cls.model_fields.items())
+        words = "".join(f",{k}" if field.is_required() else f"[,{k}]" for k, field in fields)
         return cls.name + words.replace(",", ":", 1)

@@ -1,5 +1,5 @@
-"""Defenses on what a model answers. Each gives the logits as an attacker who knows it would
-restore them. None touches a holder of the weights."""
+"""Defenses on a model's predictions. Each returns the logits as an attacker who knows the defense
+would restore them. None hinders an attacker who has the weights."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -44,8 +44,8 @@ class LabelOnly(OutputDefense):
     summary = "Predictions with the label alone. The attacker counts the labels of perturbed copies"
 
     def restored(self, model: Model, rng: np.random.Generator) -> Floats:
-        answers = (model(copy) for copy in (None, *range(COPIES)))
-        votes = sum(own.argmax(1)[:, None] == np.arange(own.shape[1]) for own in answers)
+        predictions = (model(copy) for copy in (None, *range(COPIES)))
+        votes = sum(p.argmax(1)[:, None] == np.arange(p.shape[1]) for p in predictions)
         return np.asarray(np.log(votes + 0.25))
 
 

@@ -33,14 +33,14 @@ def released(
 
 
 class Defended(Unlearner):
-    """A client's upload is defended before the server sees it. Any other method's result is."""
+    """Defends a client's upload before the server sees it, or else the method's final model."""
 
     method: InstanceOf[Unlearner]
     defenses: list[InstanceOf[Defense]]
     secret: int = 0
     """Seeds the noise, since whoever could draw it again could take it out."""
     at_the_end: bool = False
-    """For a model that was healed before the defense was thought of."""
+    """Defend the final model even of an uploading method, as when its recovery training is done."""
 
     @property
     def label(self) -> str:
@@ -58,11 +58,10 @@ class Defended(Unlearner):
 
     def unlearn(self, deletion: Deletion) -> Program[State]:
         secret, before = derive_secret(self.secret, deletion.seed, "defense"), deletion._before
-        if extra := sum(own.n for own in self.defenses if isinstance(own, BatchedRequests)):
+        if extra := sum(d.n for d in self.defenses if isinstance(d, BatchedRequests)):
             kept = secret_generator(secret, "batch").permutation(deletion._kept.rows)
-            deletion = replace(
-                deletion, _forget=np.union1d(deletion._forget, kept[: min(extra, len(kept) // 2)])
-            )
+            batched = kept[: min(extra, len(kept) // 2)]
+            deletion = replace(deletion, _forget=np.union1d(deletion._forget, batched))
 
         def guard(model: State) -> State:
             return released(deletion.engine.architecture, model, before, self.defenses, secret)
@@ -75,9 +74,7 @@ class Defended(Unlearner):
 def defended(
     method: Unlearner, defenses: Sequence[Defense], secret: int = 0, at_the_end: bool = False
 ) -> Unlearner:
-    own = [defense for defense in defenses if defense.stage == "release"]
-    return (
-        Defended(method=method, defenses=own, secret=secret, at_the_end=at_the_end)
-        if own
-        else method
-    )
+    on_release = [defense for defense in defenses if defense.stage == "release"]
+    if not on_release:
+        return method
+    return Defended(method=method, defenses=on_release, secret=secret, at_the_end=at_the_end)

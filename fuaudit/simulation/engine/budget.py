@@ -10,12 +10,12 @@ _budget: ContextVar[tuple[float, float] | None] = ContextVar("budget", default=N
 
 
 class OutOfTime(BaseException):
-    """Like an interruption, it is not for anyone's `except Exception`."""
+    """Like `KeyboardInterrupt`, it passes through `except Exception`."""
 
 
 @contextmanager
 def clock() -> Iterator[None]:
-    """It runs from the first of these to be entered. Outside them there is no budget."""
+    """The budget counts from the outermost `clock()`. Outside one, there is no budget."""
     token = _budget.set(_budget.get() or (time.monotonic(), math.inf))
     try:
         yield
@@ -29,6 +29,6 @@ def allow(seconds: float | None) -> None:
 
 
 def seconds_left(share: float) -> float:
-    """Until that share of the budget is spent."""
+    """The seconds until `share` of the budget is spent."""
     since, seconds = _budget.get() or (0, math.inf)
     return max(0, since + share * seconds - time.monotonic())

@@ -1,4 +1,4 @@
-"""Each record's gradient at a layer, as two factors: what goes in, and the error that returns."""
+"""Each record's gradient at a layer, as two factors: the input and the backpropagated error."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -29,7 +29,7 @@ def plain_layers(engine: Engine) -> dict[str, Layer]:
 
 
 def telling_layers(engine: Engine) -> dict[str, Layer]:
-    """The first two and last two of them whose covariance is small enough to invert."""
+    """The first two and last two plain layers whose covariance is small enough to invert."""
     layers = [
         (name, layer)
         for name, layer in plain_layers(engine).items()
@@ -48,13 +48,14 @@ def as_matrix(state: State, name: str) -> Tensor:
 def factors(
     engine: Engine, state: State, layers: Sequence[Layer], rows: Rows
 ) -> Iterator[list[Factors]]:
-    """Batch by batch, of minus the margin: the loss's gradient has that direction, but vanishes."""
+    """Each layer's factors, batch by batch. The objective is minus the margin, whose gradient has
+    the direction of the loss's but does not vanish on well-fitted records."""
     engine.module.load_state_dict(state)
     engine.module.eval()
     passed: dict[Layer, Factors] = {}
 
-    def keep(own: Layer, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
-        passed[own] = inputs[0].detach(), output
+    def keep(layer: Layer, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        passed[layer] = inputs[0].detach(), output
         return output.clone()  # The next layer may work in place.
 
     size = max(min(8, engine.batch_size), engine.batch_size // 2)
@@ -81,9 +82,8 @@ def _by_place(layer: Layer, inputs: Tensor, errors: Tensor, records: int) -> Fac
         # Views and one copy, which is several times as fast as `functional.unfold`.
         down, across = map(int, layer.padding)
         inputs = nn.functional.pad(inputs, (across, across, down, down))
-        for axis, size, apart, stride in zip(
-            (2, 3), layer.kernel_size, layer.dilation, layer.stride, strict=True
-        ):
+        windows = zip((2, 3), layer.kernel_size, layer.dilation, layer.stride, strict=True)
+        for axis, size, apart, stride in windows:
             inputs = inputs.unfold(axis, (size - 1) * apart + 1, stride)[..., ::apart]
         inputs, errors = inputs.permute(0, 2, 3, 1, 4, 5), errors.flatten(2).mT
     errors = errors.reshape(records, -1, errors.shape[-1])
@@ -94,14 +94,13 @@ def _by_place(layer: Layer, inputs: Tensor, errors: Tensor, records: int) -> Fac
 
 
 def _unused(layer: Layer, records: int) -> Factors:
-    weight = layer.weight.detach().flatten(1)
-    return weight.new_zeros(records, 1, weight.shape[1] + 1), weight.new_zeros(
-        records, 1, len(weight)
-    )
+    outputs, inputs = layer.weight.flatten(1).shape
+    zeros = layer.weight.new_zeros
+    return zeros(records, 1, inputs + 1), zeros(records, 1, outputs)
 
 
-def norms(own: Factors) -> Tensor:
-    inputs, errors = own
+def norms(of_layer: Factors) -> Tensor:
+    inputs, errors = of_layer
     if inputs.shape[1] ** 2 < inputs.shape[2] * errors.shape[2]:
         return (inputs @ inputs.mT * (errors @ errors.mT)).sum((1, 2)).clamp_min(0).sqrt()
     return (errors.mT @ inputs).square().sum((1, 2)).sqrt()

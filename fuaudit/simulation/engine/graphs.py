@@ -16,9 +16,9 @@ def serve(device: torch.device) -> bool:
 
 
 class Replayed:
-    """A graph repeats a step's kernels, and none of its Python. So a step stays eager if it draws
-    on the CPU's randomness or counts in Python, if it cannot be captured, or if a replay changes
-    `state` in another way."""
+    """Runs a step as a CUDA graph, which repeats its kernels and none of its Python. The step stays
+    eager if it uses a CPU generator or a Python counter, if it cannot be captured, or if a replay
+    changes `state` differently."""
 
     def __init__(
         self, step: Callable[..., None], state: Sequence[Tensor], module: nn.Module
@@ -34,9 +34,9 @@ class Replayed:
             self.step(*inputs)
             return
         if not self.inputs or self.inputs[0].shape != inputs[0].shape:
-            self.inputs, self.graph, self.calls = [own.clone() for own in inputs], None, 0
-        for fixed, own in zip(self.inputs, inputs, strict=True):
-            fixed.copy_(own)
+            self.inputs, self.graph, self.calls = [given.clone() for given in inputs], None, 0
+        for fixed, given in zip(self.inputs, inputs, strict=True):
+            fixed.copy_(given)
         self.calls += 1
         if self.calls <= WARM_UP:
             self._warm_up()
@@ -47,23 +47,23 @@ class Replayed:
 
     def _warm_up(self) -> None:
         """Libraries set up for a stream on first use, which a capture must not see."""
-        usual, drawn = torch.cuda.current_stream(self.stream.device), _python_state(self.module)
-        self.stream.wait_stream(usual)
+        current, drawn = torch.cuda.current_stream(self.stream.device), _python_state(self.module)
+        self.stream.wait_stream(current)
         with torch.cuda.stream(self.stream):
             self.step(*self.inputs)
-        usual.wait_stream(self.stream)
+        current.wait_stream(self.stream)
         self.is_eager = _python_state(self.module) != drawn
 
     def _capture(self) -> None:
-        """Takes this step eagerly, and keeps a graph only if that takes the same one."""
+        """Takes this step eagerly, and keeps a graph only if its replay gives the same result."""
         start = self._copied()
         self.step(*self.inputs)
-        expected, usual = self._copied(), torch.cuda.current_stream(self.stream.device)
+        expected, current = self._copied(), torch.cuda.current_stream(self.stream.device)
         self._restore(start)
         try:
             graph = torch.cuda.CUDAGraph()
             # A capture that fails does not leave its stream by itself.
-            with torch.cuda.stream(usual), torch.cuda.graph(graph, stream=self.stream):
+            with torch.cuda.stream(current), torch.cuda.graph(graph, stream=self.stream):
                 self.step(*self.inputs)
             graph.replay()
             self.is_eager = not all(map(_is_same_step, start, expected, self.state))
@@ -82,20 +82,15 @@ class Replayed:
 
 
 def _is_same_step(start: Tensor, expected: Tensor, found: Tensor) -> bool:
-    """Atomic sums round in no fixed order."""
+    """Within a tolerance, since atomic sums round in no fixed order."""
     slack = 1e-3 * (expected - start).norm() + 1e-7 * expected.norm()
     return bool((found - expected).norm() <= slack)
 
 
 def _python_state(module: nn.Module) -> bytes:
-    """The CPU's generators, and the module's own, with any counters."""
+    """The state of the global CPU generators, and of the module's own generators and counters."""
     kinds = (int, float, random.Random, np.random.Generator, np.random.RandomState)
-    held = [
-        value
-        for layer in module.modules()
-        for value in vars(layer).values()
-        if isinstance(value, kinds)
-    ]
-    return pickle.dumps(
-        [random.getstate(), np.random.get_state(), torch.get_rng_state().numpy(), held]
-    )
+    attributes = (value for layer in module.modules() for value in vars(layer).values())
+    held = [value for value in attributes if isinstance(value, kinds)]
+    generators = random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()
+    return pickle.dumps([*generators, held])

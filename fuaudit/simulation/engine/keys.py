@@ -1,4 +1,4 @@
-"""Naming a computation by the content of all that goes into it."""
+"""Cache keys: a hash of everything that goes into a computation."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ CODE = b"code"
 
 
 def key_of(*values: object) -> str:
-    """Functions cannot be told by their content: see `holds_code`."""
+    """All functions hash alike, so check `holds_code` before trusting a key."""
     digest = hashlib.sha256(software().encode())
     for part in _parts(values):
         digest.update(b"%d:%b" % (len(part), part))
@@ -40,15 +40,15 @@ def _parts(value: object) -> Iterator[bytes]:
     elif isinstance(value, BaseModel):
         value = dict(value) | (value.__pydantic_private__ or {})
     elif is_dataclass(value):
-        value = [getattr(value, own.name) for own in fields(value)]
+        value = [getattr(value, field.name) for field in fields(value)]
     if isinstance(value, Mapping):
         value = [*value.items()]
     if isinstance(value, np.ndarray | np.generic):
         yield f"{value.dtype}{value.shape}".encode() + value.tobytes()
     elif isinstance(value, list | tuple):
         yield b"%d" % len(value)
-        for own in value:
-            yield from _parts(own)
+        for element in value:
+            yield from _parts(element)
     elif value is None or isinstance(value, str | int | float):
         yield repr(value).encode()
     else:

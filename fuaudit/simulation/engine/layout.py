@@ -23,7 +23,8 @@ def _copying_views(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> An
 
 @torch.no_grad()
 def use_fastest_layout(module: nn.Module, sample: Tensor) -> None:
-    """A forward pass that calls `view` then needs a copy first, if that changes no result."""
+    """Switch to channels-last. If that breaks a `view` in the forward pass, make `view` copy first.
+    If the logits then differ, switch back."""
 
     def runs() -> Tensor | None:
         try:
@@ -33,11 +34,15 @@ def use_fastest_layout(module: nn.Module, sample: Tensor) -> None:
             return None
         return logits
 
-    usual = runs()
+    expected = runs()
     module.to(memory_format=torch.channels_last)
     if runs() is not None:
         return
     module.forward = partial(_copying_views, module.forward)
-    if usual is None or (own := runs()) is None or not torch.allclose(own, usual, 1e-3, 1e-5):
+    if (
+        expected is None
+        or (found := runs()) is None
+        or not torch.allclose(found, expected, 1e-3, 1e-5)
+    ):
         del module.forward
         module.to(memory_format=torch.contiguous_format)

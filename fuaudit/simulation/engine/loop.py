@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import chain
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from fuaudit import progress
 from fuaudit.data.records import Records
@@ -31,17 +32,12 @@ class _Batch:
 
     def losses(self, logits: Tensor) -> Tensor:
         """Each record's part of its model's mean loss."""
-        losses = nn.functional.cross_entropy(
-            logits.mT,
-            self.labels,
-            reduction="none",
-            label_smoothing=self.tasks[0].recipe.label_smoothing,
-        )
+        smoothing = self.tasks[0].recipe.label_smoothing
+        losses = cross_entropy(logits.mT, self.labels, reduction="none", label_smoothing=smoothing)
         if any(task.loss for task in self.tasks):
-            own = zip(self.tasks, logits, self.labels, self.rows, losses, strict=True)
-            losses = torch.stack(
-                [task.loss(*batch) if task.loss else plain for task, *batch, plain in own]
-            )
+            models = zip(self.tasks, logits, self.labels, self.rows, losses, strict=True)
+            chosen = [task.loss(*batch) if task.loss else plain for task, *batch, plain in models]
+            losses = torch.stack(chosen)
         return losses * self.weights
 
 
@@ -62,15 +58,15 @@ def train_stack(stack: Stack, tasks: Sequence[Task], records: Records) -> list[S
         logits, backward = stack.forward(x)
         losses = batch.losses(logits)
         if credits:
-            _credit(stack, [own for own in credits if own[0] < models], batch, losses, backward)
+            _credit(stack, [(i, c) for i, c in credits if i < models], batch, losses, backward)
         gradients = backward(losses.sum())
         del logits, backward, losses  # Frees the graph.
         if rules:
             gradients = dense = [written_out(gradient) for gradient in gradients]
             for model, rule in rules:
                 if model < models:
-                    own = rows[model, : sizes[at, model]]
-                    rule(stack.view(parameters, model), stack.view(dense, model), own)
+                    unpadded = rows[model, : sizes[at, model]]
+                    rule(stack.view(parameters, model), stack.view(dense, model), unpadded)
         optimizer.step(gradients, models)
         for model, project in projections:
             if model < models:
@@ -80,9 +76,8 @@ def train_stack(stack: Stack, tasks: Sequence[Task], records: Records) -> list[S
     is_steady = is_plain and stack.takes_padding and not tasks[0].recipe.dropout
     stepping: Callable[..., None] = step
     if is_steady and tasks[0].steps >= FEWEST_REPLAYS and graphs.serve(records.x.device):
-        stepping = graphs.Replayed(
-            step, [*parameters, *chain(*optimizer.moments), *optimizer.steps], stack.module
-        )
+        state = [*parameters, *chain(*optimizer.moments), *optimizer.steps]
+        stepping = graphs.Replayed(step, state, stack.module)
 
     for block in blocks(tasks):
         sizes = (block != PADDING).sum(2)

@@ -1,5 +1,5 @@
-"""What needs each record's own gradient. It leaves the engine's module alone, so a task's rules
-may call it."""
+"""Per-record gradients, for the Fisher matrix and DP-SGD. Nothing here touches the engine's main
+module, so a task's rules may call it during training."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -27,13 +27,11 @@ def fisher(engine: "Engine", state: State, rows: Tensor) -> State:
     if engine.strategy.stack is DenseStack:
         for name, (fed, errors) in _factors(engine, state, rows, 0).items():
             squares = errors.square() / len(rows)
-            total |= {
-                f"{name}.weight": (fed.square().T @ squares).T,
-                f"{name}.bias": squares.sum(0),
-            }
+            total[f"{name}.weight"] = (fed.square().T @ squares).T
+            total[f"{name}.bias"] = squares.sum(0)
         return total
     for batch in _gradients(engine, state, rows, 0):
-        total = {k: own.square_().sum(0) / len(rows) + total.get(k, 0) for k, own in batch.items()}
+        total = {k: g.square_().sum(0) / len(rows) + total.get(k, 0) for k, g in batch.items()}
     return total
 
 
@@ -48,14 +46,14 @@ def clipped_sum(
     total: State = {}
     if engine.strategy.stack is DenseStack:
         factors = _factors(engine, state, rows, smoothing)
-        own = scales([(a.square().sum(1) + 1) * e.square().sum(1) for a, e in factors.values()])
+        scale = scales([(a.square().sum(1) + 1) * e.square().sum(1) for a, e in factors.values()])
         for name, (fed, errors) in factors.items():
-            errors = errors * own[:, None]
+            errors = errors * scale[:, None]
             total |= {f"{name}.weight": (fed.T @ errors).T, f"{name}.bias": errors.sum(0)}
         return total
     for batch in _gradients(engine, state, rows, smoothing):
-        own = scales([g.reshape(len(g), -1).square().sum(1) for g in batch.values()])
-        total = {k: torch.tensordot(own, g, 1) + total.get(k, 0) for k, g in batch.items()}
+        scale = scales([g.reshape(len(g), -1).square().sum(1) for g in batch.values()])
+        total = {k: torch.tensordot(scale, g, 1) + total.get(k, 0) for k, g in batch.items()}
     return total
 
 
@@ -71,12 +69,10 @@ class PrivateSteps:
     def __call__(self, parameters: State, gradients: State, rows: Tensor) -> None:
         task, recipe = self.task, self.task.recipe
         drawn = task.rows[self.sampler.random(len(task.rows)) < 1 / task.steps_per_epoch]
-        state, own = task.start | parameters, torch.as_tensor(drawn, device=rows.device)
-        total = (
-            clipped_sum(self.engine, state, own, recipe.clip, recipe.label_smoothing)
-            if len(own)
-            else {}
-        )
+        total: State = {}
+        if len(drawn):
+            state, rows = task.start | parameters, torch.as_tensor(drawn, device=rows.device)
+            total = clipped_sum(self.engine, state, rows, recipe.clip, recipe.label_smoothing)
         for name, gradient in gradients.items():
             # Written in the order of its memory, which is several times faster.
             flat = gradient if gradient.is_contiguous() or gradient.ndim != 2 else gradient.T
@@ -92,17 +88,15 @@ def _gradients(engine: "Engine", state: State, rows: Tensor, smoothing: float) -
         return _losses(logits, label[None], smoothing)
 
     parameters = only(state, engine.architecture.trained_names)
-    for own in rows.split(max(1, GRADIENT_BYTES // size_in_bytes(parameters))):
-        yield vmap(grad(loss), (None, 0, 0))(
-            parameters, engine.records.x[own], engine.records.y[own]
-        )
+    per_record = vmap(grad(loss), (None, 0, 0))
+    for chunk in rows.split(max(1, GRADIENT_BYTES // size_in_bytes(parameters))):
+        yield per_record(parameters, engine.records.x[chunk], engine.records.y[chunk])
 
 
 def _losses(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     logs = logits.log_softmax(1)
-    return -(
-        (1 - smoothing) * logs.gather(1, labels[:, None]).sum() + smoothing * logs.mean(1).sum()
-    )
+    of_labels = logs.gather(1, labels[:, None]).sum()
+    return -((1 - smoothing) * of_labels + smoothing * logs.mean(1).sum())
 
 
 def _factors(
@@ -121,4 +115,4 @@ def _factors(
                 hooks.enter_context(layer.register_forward_hook(partial(keep, name)))
         logits = functional_call(module, state, (engine.records.x[rows],), tie_weights=False)
         errors = torch.autograd.grad(_losses(logits, engine.records.y[rows], smoothing), outputs)
-    return {name: (fed, own) for (name, fed), own in zip(inputs.items(), errors, strict=True)}
+    return {name: (fed, error) for (name, fed), error in zip(inputs.items(), errors, strict=True)}

@@ -22,7 +22,7 @@ _SETTINGS = (
 
 @contextmanager
 def _precision(products: str, convolves_in_tf32: bool) -> Iterator[None]:
-    newer, older = [own.fp32_precision for own in _SETTINGS], ("highest", True)
+    newer, older = [setting.fp32_precision for setting in _SETTINGS], ("highest", True)
     # It raises if the caller has used the newer way, and the older is then at its default.
     with suppress(RuntimeError):
         older = torch.get_float32_matmul_precision(), older[1]
@@ -82,12 +82,9 @@ def as_by_default() -> AbstractContextManager[None]:
 def repeatable() -> Iterator[None]:
     """`cudnn.flags` would do this too, but it reads the precision the older way."""
     cudnn = _BACKENDS.cudnn
-    usual, cudnn.deterministic, cudnn.benchmark = (
-        (cudnn.deterministic, cudnn.benchmark),
-        True,
-        False,
-    )
+    previous = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
     try:
         yield
     finally:
-        cudnn.deterministic, cudnn.benchmark = usual
+        cudnn.deterministic, cudnn.benchmark = previous

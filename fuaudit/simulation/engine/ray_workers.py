@@ -29,7 +29,7 @@ class RayWorkers(Workers):
     def __init__(self, work: Work, address: str, on_gpu: bool) -> None:
         super().__init__(work, 0)
         self.address, self.on_gpu, self.is_ours = address, on_gpu, False
-        # It lasts as long as Ray does, whose processes read that folder in their own time.
+        # The temporary home folder must last as long as Ray, whose processes read it late.
         self.confined = ExitStack()
         self.running: list[Any] = []
 
@@ -46,9 +46,8 @@ class RayWorkers(Workers):
             self.is_ours = True
             try:
                 if self.address == "ray":
-                    self.ray.init(
-                        "local", num_cpus=usable_cores(), include_dashboard=False, **options
-                    )
+                    cores = usable_cores()
+                    self.ray.init("local", num_cpus=cores, include_dashboard=False, **options)
                 else:
                     progress.note(f"The records, forgotten ones too, go to {self.address}.")
                     self.ray.init(self.address, **options)
@@ -101,7 +100,7 @@ def keeping_to_this_machine() -> Iterator[None]:
     """For importing and starting Ray, which otherwise takes orders from the whole network and
     reports its use. Even with reports off it asks the clouds' metadata services where it runs,
     unless the home folder describes a cluster."""
-    usual = dict(os.environ)
+    previous = dict(os.environ)
     with TemporaryDirectory() as home, ExitStack() as patched:
         # Ray reads the first variable once, when it is imported.
         if constants := sys.modules.get("ray._private.ray_constants"):
@@ -120,7 +119,7 @@ def keeping_to_this_machine() -> Iterator[None]:
             yield
         finally:
             os.environ.clear()
-            os.environ.update(usual)
+            os.environ.update(previous)
 
 
 class _ForFirstGpu(cloudpickle.Pickler):  # type: ignore[misc]

@@ -22,7 +22,7 @@ class Product(NamedTuple):
 
 Gradient = Tensor | Product
 Backward = Callable[[Tensor], Sequence[Gradient]]
-"""The sum of the models' losses, to one gradient per parameter. It may be called again."""
+"""Maps the sum of the models' losses to one gradient per parameter. It may be called again."""
 
 
 def written_out(gradient: Gradient) -> Tensor:
@@ -42,7 +42,7 @@ class Stack(ABC):
     def __init__(self, module: nn.Module, starts: Sequence[State]) -> None:
         self.module, self.starts = module, starts
         self.dropout: Callable[[Tensor], Tensor] = lambda x: x
-        """Acts on what each dense layer is fed by another layer, as `[models, batch, ...]`."""
+        """Applied to the inputs of dense layers past the first layer, as `[models, batch, ...]`."""
         self.names = [name for name, p in module.named_parameters() if p.requires_grad]
 
     @abstractmethod
@@ -66,11 +66,7 @@ class DenseStack(Stack):
         self.parameters = {
             name: torch.stack([start[name].t() for start in starts]) for name in self.names
         }
-        self.layers = [
-            (name, layer)
-            for name, layer in module.named_children()
-            if not isinstance(layer, nn.Flatten)
-        ]
+        self.layers = [(k, m) for k, m in module.named_children() if not isinstance(m, nn.Flatten)]
 
     def forward(self, x: Tensor) -> tuple[Tensor, Backward]:
         models, x = len(x), x.flatten(2)
@@ -131,9 +127,8 @@ class SingleStack(Stack):
     def forward(self, x: Tensor) -> tuple[Tensor, Backward]:
         with ExitStack() as hooks:
             for layer in self.hidden:
-                hooks.enter_context(
-                    layer.register_forward_pre_hook(lambda _, fed: self.dropout(fed[0][None])[0])
-                )
+                hook = layer.register_forward_pre_hook(lambda _, fed: self.dropout(fed[0][None])[0])
+                hooks.enter_context(hook)
             logits = in_training(self.module(x[0]))[None]
         return logits, lambda loss: [g[None] for g in _gradients(loss, self.leaves)]
 

@@ -1,6 +1,6 @@
 """Which stack suits a model and a device.
 
-The choice follows from their kind and size, never from a timing, so that a seed repeats.
+The choice follows from their kind and size, never from a timing, so that results are repeatable.
 """
 
 from dataclasses import dataclass
@@ -27,8 +27,9 @@ TALLEST_STACK = {"cpu": 128, "cuda": 1024}
 class Strategy:
     stack: type[Stack]
     height: int
+    """How many models train in one stack."""
     wave_bytes: int
-    """For the weights of all the models that are in training at once, and their histories."""
+    """The memory for all the models that are in training at once, with their histories."""
 
     def halved(self) -> "Strategy":
         return Strategy(self.stack, max(1, self.height // 2), self.wave_bytes // 2)

@@ -36,7 +36,7 @@ class Recipe:
 
 @dataclass(frozen=True, eq=False)
 class Credit:
-    """Asks for the part of a task's gradients that is owed to some of its records."""
+    """Asks the loop to sum the part of a task's gradients that comes from some of its records."""
 
     shares: Tensor
     """How much of each of the engine's records to count."""

@@ -37,7 +37,7 @@ class Clustering(Family[Centres]):
 
     @cached_property
     def _inertia(self) -> Tensor:
-        """Per record, of one centre at the mean."""
+        """The inertia per record of a single centre at the mean."""
         return self.records.x.flatten(1).var(0).sum() + 1e-20
 
     def predict(self, state: State, rows: Rows, shift: Tensor | None = None) -> Predictions:
@@ -69,10 +69,10 @@ class Clustering(Family[Centres]):
         """The server's part: weighted k-means on the clients' quantised centres."""
         step, centres, counts = len(plan.rows) ** -0.5, [], []
         for client, rows in plan.clients.items():
-            own = self.inputs(seeds[client])
-            nearest = torch.cdist(self.inputs(rows), own).argmin(1)
-            centres.append((own / step).round() * step)
-            counts.append(nearest.bincount(minlength=len(own)))
+            local = self.inputs(seeds[client])
+            nearest = torch.cdist(self.inputs(rows), local).argmin(1)
+            centres.append((local / step).round() * step)
+            counts.append(nearest.bincount(minlength=len(local)))
         sent = torch.cat(centres)
         k = min(self.options.k, len(sent.unique(dim=0)))
         server = KMeans(k, n_init=5, random_state=plan.sklearn_seed("server"))

@@ -69,9 +69,8 @@ def refitted(posterior: Tensor, factor: Tensor, loss: ExpectedLoss, steps: int) 
 
     start = torch.stack([0 * start_mean, (factor[1] / cavity[1]).clamp_min(0.01).sqrt()])
     options: Any = {"maxiter": steps, "maxcor": 5}
-    found = minimize(
-        objective, start.flatten().numpy(), jac=True, method="L-BFGS-B", options=options
-    )
+    guess = start.flatten().numpy()
+    found = minimize(objective, guess, jac=True, method="L-BFGS-B", options=options)
     mean, precision = moments(torch.tensor(found.x, dtype=posterior.dtype).view_as(posterior))
     return torch.stack([precision * mean, precision]) - cavity
 

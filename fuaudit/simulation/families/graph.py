@@ -57,9 +57,8 @@ class Graph(Family[Size]):
 
     def __init__(self, options: Size, encoding: Encoding, records: Records, trained: Rows) -> None:
         super().__init__(options, encoding, replace(records, x=records.x.long()), trained)
-        self.entities, self.relations = (
-            int(own.max()) + 1 for own in (self.records.x[:, ::2], self.records.x[:, 1])
-        )
+        self.entities = int(self.records.x[:, ::2].max()) + 1
+        self.relations = int(self.records.x[:, 1].max()) + 1
 
     @classmethod
     def fit_encoding(cls, data: Dataset, drop: Sequence[str]) -> Encoding:
@@ -68,10 +67,8 @@ class Graph(Family[Size]):
         tail = column_for(data, "tail", "object", "t")
         entities = values_of(data, head, tail)
         columns = {head: entities, relation: values_of(data, relation), tail: entities}
-        return Encoding(
-            classes=UNLABELLED_CLASSES,
-            columns=[Codes(name=name, categories=own) for name, own in columns.items()],
-        )
+        codes = [Codes(name=name, categories=values) for name, values in columns.items()]
+        return Encoding(classes=UNLABELLED_CLASSES, columns=[*codes])
 
     @property
     def layout(self) -> Layout:
@@ -103,40 +100,33 @@ class Graph(Family[Size]):
 
     @cached_property
     def _known(self) -> tuple[Rows, Any]:
-        """Each triple's question, and which entities answer each question."""
+        """An id for each triple's (head, relation) query, and each query's true tails."""
         x = self.records.x.numpy()
-        questions = np.unique(x[:, 0] * self.relations + x[:, 1], return_inverse=True)[1]
-        shape = questions.max() + 1, self.entities
-        return questions, csr_array((np.ones(len(x), bool), (questions, x[:, 2])), shape)
+        queries = np.unique(x[:, 0] * self.relations + x[:, 1], return_inverse=True)[1]
+        shape = queries.max() + 1, self.entities
+        return queries, csr_array((np.ones(len(x), bool), (queries, x[:, 2])), shape)
 
     def predict(self, state: State, rows: Rows, shift: Tensor | None = None) -> Predictions:
-        """Over every client's two tables, so that a triple can hide in none. Corruptions that are
-        true triples are left out."""
-        questions, known = self._known
+        """Averaged over every client's local and global table, so that a triple cannot hide in
+        one. Corruptions that are true triples are left out."""
+        queries, known = self._known
         others = np.random.default_rng(0).permutation(self.entities)[:MOST_CORRUPTIONS]
+        clients = zip(state["local_entities"], state["relations"], strict=True)
+        tables = [(e, r) for local, r in clients for e in (state["entities"], local)]
         margins, ranks = [], []
         for part in np.array_split(rows, -(-len(rows) // 2000)):
-            is_true = torch.from_numpy(known[questions[part]][:, others].toarray())
-            own = torch.stack(
-                [
-                    self.scores(entities, relations, self.records.x[part], torch.from_numpy(others))
-                    for local, relations in zip(
-                        state["local_entities"], state["relations"], strict=True
-                    )
-                    for entities in (state["entities"], local)
-                ]
-            )
-            true, false = own[..., 0], own[..., 1:].masked_fill(is_true, -30)
+            is_true = torch.from_numpy(known[queries[part]][:, others].toarray())
+            triples, tails = self.records.x[part], torch.from_numpy(others)
+            scores = torch.stack([self.scores(*table, triples, tails) for table in tables])
+            true, false = scores[..., 0], scores[..., 1:].masked_fill(is_true, -30)
             margins.append((true - false.logsumexp(2)).mean(0))
             ranks.append((1 / (1 + (false >= true[..., None]).sum(2))).mean(0))
         return Predictions.from_scores(torch.cat(margins), torch.cat(ranks))
 
     def fit(self, plan: Plan) -> Iterator[Stage]:
         rng, size, count = plan.generator("start"), self.options.dimension, len(plan.clients)
-        entities, relations = (
-            torch.randn(own, size, generator=rng) / size**0.5
-            for own in (self.entities, self.relations)
-        )
+        entities = torch.randn(self.entities, size, generator=rng) / size**0.5
+        relations = torch.randn(self.relations, size, generator=rng) / size**0.5
         model = {
             "entities": entities,
             "local_entities": entities.repeat(count, 1, 1),
@@ -162,19 +152,19 @@ class Graph(Family[Size]):
         loss: Loss = learning,
         is_frozen: bool = False,
     ) -> None:
-        """Each table learns in place, taught by the other. `is_frozen` is said of the relations."""
+        """Trains each table in place, distilling from the other. `is_frozen` fixes relations."""
         for student, teacher in (tables, tables[::-1]):
             learnt = [student] if is_frozen else [student, relations]
-            optimizer = Optimizer(replace(recipe, optimizer="adam"), [own[None] for own in learnt])
+            optimizer = Optimizer(replace(recipe, optimizer="adam"), [t[None] for t in learnt])
             for _ in range(int(recipe.epochs)):
                 shuffled = self.records.x[rows][torch.randperm(len(rows), generator=rng)]
                 for triples in shuffled.tensor_split(-(-len(rows) // recipe.batch_size)):
                     others = torch.randint(self.entities, (NEGATIVES,), generator=rng)
                     taught = self.scores(teacher, relations, triples, others).softmax(1)
-                    leaves = [own.detach().requires_grad_() for own in (student, relations)]
-                    own = self.scores(leaves[0], leaves[1], triples, others)
-                    gap = kl_div(own.log_softmax(1), taught, reduction="batchmean")
-                    total = loss(own[:, 0], own[:, 1:]) + DISTILLATION * gap
+                    leaves = [table.detach().requires_grad_() for table in (student, relations)]
+                    scores = self.scores(leaves[0], leaves[1], triples, others)
+                    gap = kl_div(scores.log_softmax(1), taught, reduction="batchmean")
+                    total = loss(scores[:, 0], scores[:, 1:]) + DISTILLATION * gap
                     gradients = torch.autograd.grad(total, leaves[: len(learnt)])
                     optimizer.step([gradient[None] for gradient in gradients], 1)
 

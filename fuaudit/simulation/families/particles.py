@@ -29,7 +29,7 @@ class Count(Options):
 
 
 def towards(centres: Tensor) -> Pull:
-    """Of the density estimate over `centres`."""
+    """The pull of the kernel density estimate over `centres`."""
     flat = centres.flatten(1)
 
     def pull(particles: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ class Particles(Posterior[Count]):
     training: ClassVar[dict[str, Any]] = {"rounds": 1, "epochs": 100, "lr": 0.02}
 
     def usual_request(self, split: Split) -> str:
-        """The last to be visited, whose trace is the clearest."""
+        """The client that is visited last, which leaves the clearest trace."""
         return split.request_for(max(split.clients()))
 
     @property
@@ -95,24 +95,24 @@ class Particles(Posterior[Count]):
     def visited(
         self, particles: Tensor, factor: Tensor | None, rows: Rows, sign: int, steps: int, lr: float
     ) -> Tensor:
-        """Moved towards the posterior over the factor, times exp(`sign` * the loss on `rows`)."""
+        """The particles, moved towards posterior / factor * exp(`sign` * loss on `rows`)."""
         x, truth = self.with_ones(rows), nn.functional.one_hot(self.records.y[rows], self.classes)
-        posterior, own = towards(particles), _of_factor(factor)
+        posterior, of_factor = towards(particles), _of_factor(factor)
 
         def pull(now: Tensor) -> Tensor:
             errors = logits_under(x, now).softmax(2) - truth[:, None]
             loss = (x.T @ errors.flatten(1)).unflatten(1, errors.shape[1:]).transpose(0, 1)
-            return torch.add(posterior(now) - own(now), loss, alpha=sign)
+            return torch.add(posterior(now) - of_factor(now), loss, alpha=sign)
 
         return stein_steps(particles, pull, steps, lr)
 
     def new_factor(
         self, old: Tensor, new: Tensor, factor: Tensor | None, steps: int, lr: float
     ) -> Tensor:
-        """Moved towards the new posterior over the old, times the factor."""
-        gained, lost, own = towards(new), towards(old), _of_factor(factor)
+        """The factor's particles, moved towards new posterior / old posterior * factor."""
+        gained, lost, kept = towards(new), towards(old), _of_factor(factor)
         start = new if factor is None else factor
-        return stein_steps(start, lambda now: gained(now) - lost(now) + own(now), steps, lr)
+        return stein_steps(start, lambda now: gained(now) - lost(now) + kept(now), steps, lr)
 
 
 def _of_factor(factor: Tensor | None) -> Pull:

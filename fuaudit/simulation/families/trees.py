@@ -41,16 +41,15 @@ def nodes_of(fitted: Any, present: Rows, classes: int) -> Nodes:
 
 
 def moved_by(nodes: Nodes, offset: int) -> Nodes:
-    return nodes | {
-        "children": np.where(nodes["children"] == LEAF, LEAF, nodes["children"] + offset)
-    }
+    children = nodes["children"]
+    return nodes | {"children": np.where(children == LEAF, LEAF, children + offset)}
 
 
 def joined(trees: Sequence[Nodes]) -> State:
     roots = np.cumsum([0, *(len(tree["feature"]) for tree in trees[:-1])])
     trees = [moved_by(tree, root) for tree, root in zip(trees, roots, strict=True)]
     arrays = {name: np.concatenate([tree[name] for tree in trees]) for name in trees[0]}
-    return {name: torch.from_numpy(own) for name, own in ({"roots": roots} | arrays).items()}
+    return {name: torch.from_numpy(array) for name, array in ({"roots": roots} | arrays).items()}
 
 
 def are_sound(state: State, width: int) -> bool:
@@ -70,7 +69,7 @@ def contents(state: State) -> list[bytes]:
     """What each tree learnt, wherever it stands in the forest."""
     starts = np.sort(state["roots"].numpy())[1:]
     parts = (np.split(state[name].numpy(), starts) for name in ("feature", "threshold", "counts"))
-    return [b"".join(own.tobytes() for own in tree) for tree in zip(*parts, strict=True)]
+    return [b"".join(part.tobytes() for part in tree) for tree in zip(*parts, strict=True)]
 
 
 def logits_of(state: State, x: Array) -> Floats:

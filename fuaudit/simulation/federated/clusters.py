@@ -4,6 +4,7 @@ Their models are averaged only at the end, and kept, so that a deletion reaches 
 """
 
 import heapq
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -45,11 +46,11 @@ class Clusters(Scheme):
         homes = assign(np.column_stack([times, (1 - likeness.cpu().numpy()) / 2]), self.count)
 
         clusters = members(federation, dict(zip(probe.clients, homes.tolist(), strict=True)))
-        programs = [train_cluster(engine, own, start) for own in clusters.values()]
+        programs = [train_cluster(engine, cluster, start) for cluster in clusters.values()]
         models = dict(zip(clusters, (yield from together(programs)), strict=True))
         model = merged(models, clusters)
         if history is not None:
-            kept = {f"{at}/{name}": t for at, own in models.items() for name, t in own.items()}
+            kept = {f"{at}/{name}": t for at in models for name, t in models[at].items()}
             kept["homes"] = torch.from_numpy(homes)
             history.append(Round(model, probe.clients, probe.weights, {}, kept))
         return model
@@ -76,16 +77,14 @@ def assign(places: Floats, count: int) -> Rows:
 
 
 def members(federation: Federation, homes: Mapping[int, int]) -> dict[int, Federation]:
-    return {
-        at: replace(
-            federation, clients={c: r for c, r in federation.clients.items() if homes[c] == at}
-        )
-        for at in sorted({homes[client] for client in federation.clients})
-    }
+    groups: defaultdict[int, dict[int, Rows]] = defaultdict(dict)
+    for client, rows in federation.clients.items():
+        groups[homes[client]][client] = rows
+    return {at: replace(federation, clients=groups[at]) for at in sorted(groups)}
 
 
 def merged(models: Mapping[int, State], clusters: Mapping[int, Federation]) -> State:
-    return mean_of([models[at] for at in clusters], [len(own.rows) for own in clusters.values()])
+    return mean_of([models[at] for at in clusters], [len(clusters[at].rows) for at in clusters])
 
 
 def _duration(federation: Federation, client: int, number: int) -> float:
@@ -104,7 +103,7 @@ def train_cluster(engine: Engine, cluster: Federation, model: State) -> Program[
         trained = yield [cluster.task(model, sent[client] + 1, client) for client in ready]
         for client, local in zip(ready, trained, strict=True):
             idle.remove(client)
-            # Statistics are levels and not steps, so they count from the model of the day.
+            # Running statistics are sent as values, not changes, and compared on arrival.
             origin = {name: t * (name in parameters) for name, t in model.items()}
             update = {name: change[0] for name, change in differences([local], origin).items()}
             arrival = now + _duration(cluster, client, sent[client] + 1)

@@ -111,7 +111,7 @@ class Federation:
         return replace(self, recipe=replace(self.recipe, secret=secret), privacy=privacy)
 
     def continued(self, rounds: int) -> "Federation":
-        """Central training has no rounds, so there one stands for a twentieth of the epochs."""
+        """For `rounds` more rounds. In central training, a round is a twentieth of the epochs."""
         if len(self.clients) > 1 or self.rounds > 1 or not rounds:
             return replace(self, rounds=rounds)
         epochs = max(1, round(self.recipe.epochs * rounds / 20))
@@ -133,14 +133,11 @@ def one_round(federation: Federation, model: State, number: int) -> Program[Roun
     updates, weights = differences(trained, model) if trained else {}, sizes / sizes.sum()
     if federation.update_noise:
         matrices = {name: update for name, update in updates.items() if update.ndim > 2}
-        noise = normal_like(
-            matrices, secret_generator(federation.recipe.secret, federation.seed, number)
-        )
-        updates = added(updates, noise, federation.update_noise)
+        rng = secret_generator(federation.recipe.secret, federation.seed, number)
+        updates = added(updates, normal_like(matrices, rng), federation.update_noise)
     if federation.privacy:
-        return federation.privacy.aggregated(
-            model, [*joined.clients], updates, derive(federation.seed, number)
-        )
+        seed = derive(federation.seed, number)
+        return federation.privacy.aggregated(model, [*joined.clients], updates, seed)
     return Round(moved(model, updates, weights), list(joined.clients), weights, updates)
 
 

@@ -120,10 +120,8 @@ class StoredHistory:
         def under(prefix: str) -> State:
             return {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
 
-        clients = tensors["clients"].tolist()
-        return Round(
-            under("model/"), clients, tensors["weights"].cpu(), under("update/"), under("extra/")
-        )
+        clients, weights = tensors["clients"].tolist(), tensors["weights"].cpu()
+        return Round(under("model/"), clients, weights, under("update/"), under("extra/"))
 
     def append(self, whole: Round) -> None:
         if not (latest := whole.kept(self.level)):

@@ -41,9 +41,8 @@ def protected(federation: Federation, options: TrainingOptions, secret: int) -> 
     federation = replace(federation, recipe=recipe, update_noise=options.update_noise)
     if not options.epsilon:
         return federation
-    noise = max(
-        _noise_for(options.epsilon, *own) for own in _samplings(federation, options.privacy_unit)
-    )
+    samplings = {_sampling(federation, at, options.privacy_unit) for at in federation.clients}
+    noise = max(_noise_for(options.epsilon, rate, steps) for rate, steps in samplings)
     if options.privacy_unit == "client":
         expected = federation.participation * len(federation.clients)
         return replace(federation, privacy=ClientPrivacy(options.clip, noise, expected, secret))
@@ -55,7 +54,7 @@ def unit_of(federation: Federation) -> str | None:
 
 
 def guarantee(releases: Sequence[Federation], covers: str) -> Guarantee | None:
-    """For someone who sees all that these federations trained. Their privacy losses add up."""
+    """The guarantee against someone who sees every release, whose privacy losses compose."""
     first = releases[0]
     if not (unit := unit_of(first)):
         return None
@@ -63,7 +62,7 @@ def guarantee(releases: Sequence[Federation], covers: str) -> Guarantee | None:
 
     noise = first.privacy.noise_multiplier if first.privacy else first.recipe.noise_multiplier
     histories = {
-        tuple((noise, *_sampling(own, client, unit)) for own in releases if client in own.clients)
+        tuple((noise, *_sampling(run, client, unit)) for run in releases if client in run.clients)
         for client in first.clients
     }
     spent = []
@@ -85,10 +84,6 @@ def _sampling(federation: Federation, client: int, unit: str) -> tuple[float, in
     return 1 / task.steps_per_epoch, federation.rounds * task.steps
 
 
-def _samplings(federation: Federation, unit: str) -> set[tuple[float, int]]:
-    return {_sampling(federation, client, unit) for client in federation.clients}
-
-
 @cache
 def _noise_for(epsilon: float, rate: float, steps: int) -> float:
     from opacus.accountants.utils import get_noise_multiplier
@@ -98,6 +93,5 @@ def _noise_for(epsilon: float, rate: float, steps: int) -> float:
         with warnings.catch_warnings(action="ignore"):
             return float(get_noise_multiplier(**wanted, accountant=ACCOUNTANT))
     except ValueError as error:
-        raise InputError(
-            f"An epsilon of {epsilon:g} cannot be reached. Give a larger one."
-        ) from error
+        message = f"An epsilon of {epsilon:g} cannot be reached. Give a larger one."
+        raise InputError(message) from error

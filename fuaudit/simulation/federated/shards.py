@@ -22,7 +22,7 @@ from fuaudit.simulation.engine.task import Program, at_once
 from fuaudit.simulation.federated.fedavg import Federation, Scheme, fedavg
 from fuaudit.simulation.federated.history import Listener
 
-# The features are trained ones already, and larger than inputs are.
+# Scales the learning rate, since the backbone's features are larger than raw inputs.
 ADAPTER_RATE = 0.1
 
 
@@ -50,9 +50,8 @@ class Shards(Scheme):
         assert isinstance(engine.architecture, _Sharded)
         assert engine.architecture.base
         plain = Engine(engine.architecture.base, engine.records, engine.device)
-        server = Federation(
-            {0: federation.server}, federation.recipe, federation.rounds, federation.seed
-        )
+        clients = {0: federation.server}
+        server = Federation(clients, federation.recipe, federation.rounds, federation.seed)
         (pretrained,) = plain.run([server.trained(plain)])
         model = engine.initial(federation.initial_seed)
         model |= only({f"backbone.{name}": t for name, t in pretrained.items()}, model)
@@ -72,20 +71,19 @@ class Shards(Scheme):
         sizes = engine.module.sizes
         features = torch.zeros(len(engine.records), sizes[0], device=engine.device)
         for rows in clients.values():
-            own = engine.features(model, rows, engine.module.shards[0])
-            features[rows] = torch.from_numpy(own).to(engine.device)
+            fed = engine.features(model, rows, engine.module.shards[0])
+            features[rows] = torch.from_numpy(fed).to(engine.device)
         records = Records(features, engine.records.y)
         adapters = Engine(Architecture("adapter", partial(Adapter, *sizes)), records, engine.device)
 
         recipe = replace(federation.recipe, lr=federation.recipe.lr * ADAPTER_RATE)
         model, programs = model | {"votes": model["votes"].clone()}, []
         for shard in shards:
-            own_clients = {c: rows for c, rows in clients.items() if self.shard_of(c) == shard}
-            model["votes"][shard] = bool(own_clients)
+            members = {c: rows for c, rows in clients.items() if self.shard_of(c) == shard}
+            model["votes"][shard] = bool(members)
             start = adapters.initial(derive(federation.seed, "adapter", shard))
-            programs.append(
-                fedavg(replace(federation, clients=own_clients, recipe=recipe), start, listener)
-            )
+            group = replace(federation, clients=members, recipe=recipe)
+            programs.append(fedavg(group, start, listener))
         for shard, trained in zip(shards, adapters.run(programs), strict=True):
             model |= {f"shards.{shard}.{name}": tensor for name, tensor in trained.items()}
         return model

@@ -23,7 +23,6 @@ from fuaudit.simulation.unlearners.fru import Fru
 from fuaudit.simulation.unlearners.kmeans import Reseed
 from fuaudit.simulation.unlearners.knot import Knot
 from fuaudit.simulation.unlearners.ofu import Ofu
-from fuaudit.simulation.unlearners.own import Own
 from fuaudit.simulation.unlearners.pga import Pga
 from fuaudit.simulation.unlearners.prune import Prune
 from fuaudit.simulation.unlearners.rapid_retrain import RapidRetrain
@@ -36,6 +35,7 @@ from fuaudit.simulation.unlearners.s2u import S2U
 from fuaudit.simulation.unlearners.sga_ewc import SgaEwc
 from fuaudit.simulation.unlearners.sifu import Sifu
 from fuaudit.simulation.unlearners.subspace import Subspace
+from fuaudit.simulation.unlearners.user_method import UserMethod
 from fuaudit.usercode import load_code, names_code
 
 Method = str | Callable[..., Any]
@@ -56,16 +56,13 @@ def create_unlearner(
     for name in stored or {}:
         pick(UNLEARNERS, name, "[methods] table for")
     if not isinstance(method, str):
-        return Own.of(
-            method, f"{method.__module__}:{getattr(method, '__name__', 'f')}", settings or {}
-        )
+        label = f"{method.__module__}:{getattr(method, '__name__', 'f')}"
+        return UserMethod.of(method, label, settings or {})
     if names_code(method):
-        return Own.of(load_code(method), method, settings or {})
+        return UserMethod.of(load_code(method), method, settings or {})
     name = method.strip().lower()
-    kind = pick(UNLEARNERS, name, "unlearner")
-    return kind.parse((stored or {}).get(name, {}), f"Settings of {name}").under(
-        settings or {}, f"Settings of {name}"
-    )
+    kind, source = pick(UNLEARNERS, name, "unlearner"), f"Settings of {name}"
+    return kind.parse((stored or {}).get(name, {}), source).under(settings or {}, source)
 
 
 def mixed_unlearners(family: str = Engine.family) -> list[Unlearner]:

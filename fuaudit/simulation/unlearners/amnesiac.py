@@ -1,6 +1,6 @@
 """Amnesiac unlearning (Graves et al. 2021): undo every step whose batch held a forgotten record.
 
-Running statistics cannot be undone step by step, so healing renews them.
+Running statistics cannot be undone step by step, so recovery training renews them.
 """
 
 from dataclasses import replace
@@ -13,10 +13,7 @@ from torch import Tensor
 from fuaudit.models.state import State
 from fuaudit.simulation.engine.task import Program, Task
 from fuaudit.simulation.unlearners.base import Uploaded
-from fuaudit.simulation.unlearners.blocks import (
-    by_row,
-    replay,
-)
+from fuaudit.simulation.unlearners.blocks import by_row, replay
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 
@@ -33,7 +30,7 @@ class Amnesiac(Uploaded):
         # A batch that also held an earlier request's record has been undone already.
         is_forgotten[deletion.gone] = -torch.inf
 
-        def watched(task: Task) -> tuple[Task, State]:
+        def logged(task: Task) -> tuple[Task, State]:
             total: State = {}
             previous: State = {}
 
@@ -49,7 +46,7 @@ class Amnesiac(Uploaded):
 
             return replace(task, projection=log), total
 
-        return replay(deletion, watched, -1)
+        return replay(deletion, logged, -1)
 
     def can_follow(self, earlier: str) -> bool:
         return earlier == self.name

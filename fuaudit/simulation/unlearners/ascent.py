@@ -1,9 +1,9 @@
-"""Gradient ascent on the forgotten records, the commonest shortcut, with optional healing."""
+"""Gradient ascent on the forgotten records, with optional recovery training."""
 
 import numpy as np
-import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
+from torch.nn.utils import get_total_norm
 
 from fuaudit.models.state import State
 from fuaudit.schema import Rate
@@ -17,10 +17,9 @@ BATCH = 256
 
 
 def normalised(parameters: State, gradients: State, rows: Tensor) -> None:
-    """Makes the rate a share of the weights' length: ascent otherwise stalls, and then explodes."""
-    size, length = (
-        torch.nn.utils.get_total_norm(list(t.values())) for t in (parameters, gradients)
-    )
+    """Scales the gradient to the weights' norm. Ascent otherwise stalls, and then explodes."""
+    size = get_total_norm([*parameters.values()])
+    length = get_total_norm([*gradients.values()])
     for gradient in gradients.values():
         gradient.mul_(size / length.clamp_min(1e-30))
 

@@ -29,19 +29,19 @@ class Unlearner(Options):
     needs: ClassVar[frozenset[Need]]
     scopes: ClassVar[frozenset[Scope]] = frozenset(Scope)
     scheme: ClassVar[str | None] = None
-    """The way of training that it brings, if any."""
+    """The `--scheme` that the model must be trained with, if any."""
     family: ClassVar[str | None] = Engine.family
     """The models that it is for. None is any."""
     is_exact: ClassVar[bool] = False
     """Whether nothing that was trained on the records goes into its result."""
     counts_rounds: ClassVar[bool] = True
-    """Whether all its work goes through the deletion, so that a cost of 0 is really none."""
+    """Whether it reports all its rounds to the deletion's tally, so that 0 really means none."""
 
     @abstractmethod
     def unlearn(self, deletion: Deletion) -> Program[State]: ...
 
     def epochs(self, federation: Federation) -> float:
-        """About how many passes over the retained data it makes, for the time left."""
+        """About how many passes over the retained data it makes, for the progress bar."""
         return 0
 
     def obstacle(self, engine: Engine, federation: Federation) -> str | None:
@@ -72,7 +72,7 @@ class Unlearner(Options):
         return "globals" if Need.GLOBALS in self.needs else "none"
 
     def settings(self) -> dict[str, Any]:
-        """For results. Those that can hold whole files, and so name people, are left out."""
+        """Its settings, without those that can hold whole files and so could name people."""
         hidden = {name for name, field in type(self).model_fields.items() if not field.repr}
         return self.model_dump(by_alias=True, exclude=hidden)
 
@@ -90,13 +90,13 @@ class ForFamily(Unlearner, Generic[Kind]):
         return at_once(self.apply(cast(Kind, deletion.learner), deletion))
 
     def can_follow(self, earlier: str) -> bool:
-        """What the clients kept describes the run's first model. One that rebuilds from that
-        sheds the earlier requests too."""
+        """The clients' stored state describes the run's first model. A method that rebuilds from
+        it also drops earlier requests' records, but one that edits the before model does not."""
         return Need.BEFORE not in self.needs
 
 
-class Healed(Unlearner):
-    """An edit of the model, then rounds on the retained data."""
+class WithRecovery(Unlearner):
+    """An edit of the model, then recovery training: `heal_rounds` rounds on the retained data."""
 
     heal_rounds: NonNegativeInt = 1
 
@@ -110,8 +110,8 @@ class Healed(Unlearner):
         return federation.continued(self.heal_rounds).epochs
 
 
-class Uploaded(Healed):
-    """The records' holders make the edit, so the server sees it before any healing."""
+class Uploaded(WithRecovery):
+    """The records' holders make the edit, so the server sees it before recovery training."""
 
     actor: ClassVar[str] = "target"
     strength: ClassVar[str | None] = None
@@ -123,7 +123,7 @@ class Uploaded(Healed):
         return (yield from deletion.heal(self.received(deletion, upload), self.heal_rounds))
 
     def received(self, deletion: Deletion, upload: State) -> State:
-        """What the server makes of it."""
+        """The server's model after it receives the upload."""
         return upload
 
     def harder(self, factor: float) -> "Uploaded":
@@ -140,5 +140,5 @@ class Averaged(Uploaded):
     def edit_by(self, deletion: Deletion, holder: int) -> Program[State]: ...
 
     def edit(self, deletion: Deletion) -> Program[State]:
-        sent = yield from together([self.edit_by(deletion, own) for own in deletion.holders])
+        sent = yield from together([self.edit_by(deletion, holder) for holder in deletion.holders])
         return mean_of(sent, [len(rows) for rows in deletion.forgotten.values()])

@@ -20,7 +20,7 @@ class BayesVi(ForFamily[Gaussian]):
     def apply(self, gaussian: Gaussian, deletion: Deletion) -> State:
         kept, waiting = deletion.history[0], set(deletion.holders)
         # Summing the others is the subtraction, with no rounding left over from it.
-        factors = [kept.extras[f"factor/{own}"] for own in kept.clients if own not in waiting]
+        factors = [kept.extras[f"factor/{c}"] for c in kept.clients if c not in waiting]
         model = moments_of(gaussian.posterior_of(factors))
         path = walk(len(kept.clients), gaussian.options.graph, generator(deletion.seed, "leaving"))
         while waiting:

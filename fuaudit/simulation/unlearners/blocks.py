@@ -50,24 +50,23 @@ def like_training(deletion: Deletion, rate: float, epochs: float) -> Recipe:
 
 def by_row(engine: Engine, rows: Rows, values: Floats | Rows | float) -> Tensor:
     """A value for each of the engine's records, 0 outside `rows`, for a task's rules to look up."""
-    own = torch.as_tensor(values, device=engine.device)
-    own = own.float() if own.is_floating_point() else own
-    table = own.new_zeros(len(engine.records), *own.shape[1:])
-    table[rows] = own
+    given = torch.as_tensor(values, device=engine.device)
+    given = given.float() if given.is_floating_point() else given
+    table = given.new_zeros(len(engine.records), *given.shape[1:])
+    table[rows] = given
     return table
 
 
 def distilling(
     engine: Engine, teacher: State, rows: Rows, temperature: float
 ) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-    """A loss that follows the teacher's softened answers on `rows`, and reads no label."""
-    answers = by_row(engine, rows, engine.logits(teacher, rows)).div(temperature).softmax(1)
+    """A loss that follows the teacher's softened predictions on `rows`, and reads no label."""
+    targets = by_row(engine, rows, engine.logits(teacher, rows)).div(temperature).softmax(1)
 
     def loss(logits: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
         student = (logits / temperature).log_softmax(1)
-        return temperature**2 * nn.functional.kl_div(student, answers[rows], reduction="none").sum(
-            1
-        )
+        divergence = nn.functional.kl_div(student, targets[rows], reduction="none").sum(1)
+        return temperature**2 * divergence
 
     return loss
 
@@ -77,8 +76,8 @@ def replay(
 ) -> Program[State]:
     """The before model, after each holder has replayed its rounds.
 
-    `watched` makes a task fill a total as it runs. Each is added, times `scale` and the holder's
-    share of that round.
+    `watched` returns a changed task, and a total that the task fills as it runs. Each total is
+    added to the model, times `scale` and the holder's share of that round.
     """
     federation, model = deletion.as_trained, deletion.before
     start, names = deletion.history[0].model, deletion.engine.architecture.trained_names

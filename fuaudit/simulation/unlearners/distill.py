@@ -13,10 +13,7 @@ from fuaudit.seeds import derive
 from fuaudit.simulation.engine.task import Program, Task
 from fuaudit.simulation.federated.history import rounds_of
 from fuaudit.simulation.unlearners.base import Unlearner
-from fuaudit.simulation.unlearners.blocks import (
-    distilling,
-    like_training,
-)
+from fuaudit.simulation.unlearners.blocks import distilling, like_training
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 

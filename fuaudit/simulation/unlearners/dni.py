@@ -19,9 +19,7 @@ from fuaudit.simulation.engine.engine import Engine
 from fuaudit.simulation.engine.task import Program, Task, at_once
 from fuaudit.simulation.federated.fedavg import Federation
 from fuaudit.simulation.unlearners.base import Averaged
-from fuaudit.simulation.unlearners.blocks import (
-    like_training,
-)
+from fuaudit.simulation.unlearners.blocks import like_training
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 NOISE_BATCH = 256
@@ -41,11 +39,8 @@ class Dni(Averaged):
     rate: Rate = 0.3
 
     def edit_by(self, deletion: Deletion, holder: int) -> Program[State]:
-        engine, before, seed = (
-            deletion.engine,
-            deletion.before,
-            derive(deletion.seed, "dni", holder),
-        )
+        engine, before = deletion.engine, deletion.before
+        seed = derive(deletion.seed, "dni", holder)
         forget, kept = deletion.forgotten[holder], deletion.local(holder)
         x, y = engine.records.x[forget], engine.records.y[forget]
         noise = self.learnt_noise(engine, before, x, y, seed)
@@ -54,15 +49,10 @@ class Dni(Averaged):
         logits = torch.from_numpy(engine.on(Records(copies, truth)).logits(before, every)).to(x)
         wrong = logits.scatter(1, truth[:, None], -torch.inf).argmax(1)
 
-        mixed = Records(
-            torch.cat([copies, engine.records.x[kept]]), torch.cat([wrong, engine.records.y[kept]])
-        )
-        task = Task(
-            before,
-            np.arange(len(mixed)),
-            like_training(deletion, self.rate, self.local_epochs),
-            seed,
-        )
+        inputs = torch.cat([copies, engine.records.x[kept]])
+        mixed = Records(inputs, torch.cat([wrong, engine.records.y[kept]]))
+        recipe = like_training(deletion, self.rate, self.local_epochs)
+        task = Task(before, np.arange(len(mixed)), recipe, seed)
         return at_once(engine.on(mixed).train([task])[0])
 
     @torch.enable_grad()
@@ -72,14 +62,13 @@ class Dni(Averaged):
         noise = x.new_zeros(int(classes.max()) + 1, *x.shape[1:]).requires_grad_()
         optimizer, rng = torch.optim.Adam([noise], lr=0.1), generator(seed, "noise")
         for _ in range(self.noise_steps):
-            own = rng.permutation(len(x))[:NOISE_BATCH]
-            added_noise = noise.index_select(0, classes[own])
-            logits = functional_call(
-                engine.module.eval(), model, (x[own] + added_noise,), tie_weights=False
-            )
+            batch = rng.permutation(len(x))[:NOISE_BATCH]
+            added_noise = noise.index_select(0, classes[batch])
+            noisy = x[batch] + added_noise
+            logits = functional_call(engine.module.eval(), model, (noisy,), tie_weights=False)
             size = added_noise.flatten(1).square().sum(1).mean()
             optimizer.zero_grad()
-            (self.penalty * size - nn.functional.cross_entropy(logits, y[own])).backward()
+            (self.penalty * size - nn.functional.cross_entropy(logits, y[batch])).backward()
             optimizer.step()
         return noise.detach()[classes]
 

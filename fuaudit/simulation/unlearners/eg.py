@@ -15,10 +15,7 @@ from fuaudit.simulation.engine.engine import Engine
 from fuaudit.simulation.engine.task import Credit, Program, Task
 from fuaudit.simulation.federated.fedavg import Federation
 from fuaudit.simulation.unlearners.base import Uploaded
-from fuaudit.simulation.unlearners.blocks import (
-    by_row,
-    replay,
-)
+from fuaudit.simulation.unlearners.blocks import by_row, replay
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 
@@ -44,10 +41,7 @@ class Eg(Uploaded):
         return replay(deletion, watched, deletion.recipe.lr)
 
     def obstacle(self, engine: Engine, federation: Federation) -> str | None:
-        if (
-            federation.recipe.optimizer != "sgd"
-            or federation.recipe.momentum
-            or federation.recipe.clip
-        ):
+        recipe = federation.recipe
+        if recipe.optimizer != "sgd" or recipe.momentum or recipe.clip:
             return "needs plain SGD, in which each record has its own part of a step"
         return None

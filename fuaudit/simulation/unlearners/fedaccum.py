@@ -6,9 +6,7 @@ from fuaudit.data.requests import Scope
 from fuaudit.models.state import State, moved, only
 from fuaudit.simulation.engine.task import Program, at_once
 from fuaudit.simulation.unlearners.base import Unlearner
-from fuaudit.simulation.unlearners.blocks import (
-    rounds_of_the_others,
-)
+from fuaudit.simulation.unlearners.blocks import rounds_of_the_others
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 
@@ -28,7 +26,7 @@ class FedAccum(Unlearner):
         statistics = {name for name in model if name.rpartition(".")[2].startswith("running_")}
         for number, stored in rounds_of_the_others(deletion, self.interval):
             if statistics:
-                # Running statistics do not add up: the clients' own of this round are taken.
+                # Running statistics do not add up, so take the clients' values of this round.
                 model = model | only(history[number - 1].model, statistics)
             model = moved(model, stored.updates, stored.weights)
         return at_once(model)

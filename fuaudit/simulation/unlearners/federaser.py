@@ -35,9 +35,8 @@ class FedEraser(Unlearner):
     def unlearn(self, deletion: Deletion) -> Program[State]:
         history, retained = deletion.history, deletion.retained
         recipe = replace(retained.recipe, epochs=self._calibration_epochs(retained))
-        calibration = replace(
-            retained, recipe=recipe, participation=1, seed=derive(deletion.seed, "calibrate")
-        )
+        seed = derive(deletion.seed, "calibrate")
+        calibration = replace(retained, recipe=recipe, participation=1, seed=seed)
         parameters = deletion.engine.architecture.parameter_names
 
         model = history[0].model
@@ -66,12 +65,8 @@ class FedEraser(Unlearner):
         return math.ceil(epochs) if federation.recipe.epochs > 1 else epochs
 
     def epochs(self, federation: Federation) -> float:
-        return (
-            (federation.rounds - 1)
-            // self.interval
-            * self._calibration_epochs(federation)
-            * federation.participation
-        )
+        rounds = (federation.rounds - 1) // self.interval
+        return rounds * self._calibration_epochs(federation) * federation.participation
 
 
 def _lengths(updates: Tensor) -> Tensor:

@@ -38,17 +38,15 @@ class FedLu(ForFamily[Graph]):
         model = {name: tensor.clone() for name, tensor in deletion.before.items()}
         clients = deletion.history[0].extras["clients"].tolist()
         plan, sent = replace(plan_of(deletion.as_trained), seed=deletion.seed), {}
-        interference, decay = (
-            replace(plan.recipe, lr=self.lr, epochs=epochs)
-            for epochs in (self.interference_epochs, self.decay_epochs)
-        )
+        interference = replace(plan.recipe, lr=self.lr, epochs=self.interference_epochs)
+        decay = replace(interference, epochs=self.decay_epochs)
         for holder, rows in deletion.forgotten.items():
             at, rng = clients.index(holder), plan.generator("fedlu", holder)
             sent[at] = model["entities"].clone()
-            own = (model["local_entities"][at], sent[at]), model["relations"][at]
-            graph.teach(*own, rows, interference, rng, interfering, is_frozen=True)
+            tables = (model["local_entities"][at], sent[at]), model["relations"][at]
+            graph.teach(*tables, rows, interference, rng, interfering, is_frozen=True)
             if len(deletion.local(holder)):
-                graph.teach(*own, deletion.local(holder), decay, rng, is_frozen=True)
+                graph.teach(*tables, deletion.local(holder), decay, rng, is_frozen=True)
         held = [plan.clients.get(client, np.arange(0)) for client in clients]
         model["entities"] = graph.averaged(model["entities"], sent, held)
         # A client that leaves takes its tables with it.

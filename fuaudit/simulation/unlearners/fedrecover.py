@@ -16,9 +16,7 @@ from fuaudit.models.state import State
 from fuaudit.simulation.engine.task import Program
 from fuaudit.simulation.federated.fedavg import Federation, one_round
 from fuaudit.simulation.unlearners.base import Unlearner
-from fuaudit.simulation.unlearners.blocks import (
-    rounds_of_the_others,
-)
+from fuaudit.simulation.unlearners.blocks import rounds_of_the_others
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 Pair = tuple[Tensor, Tensor]
@@ -26,14 +24,13 @@ Pair = tuple[Tensor, Tensor]
 
 
 def hessian_product(pairs: list[Pair], vector: Tensor) -> Tensor:
-    """By the compact form of BFGS. The usual two loops would give the inverse's product."""
+    """By the compact form of L-BFGS. The two-loop recursion would use the inverse Hessian."""
     s, y = (torch.stack(side) for side in zip(*pairs, strict=True))
     products = (s @ y.T).double()
     sigma = float(products[-1, -1] / (s[-1] @ s[-1]))
     lower, gram = products.tril(-1), sigma * (s @ s.T).double()
-    middle = torch.cat(
-        [torch.cat([-products.diag().diag(), lower.T], 1), torch.cat([lower, gram], 1)]
-    )
+    top = torch.cat([-products.diag().diag(), lower.T], 1)
+    middle = torch.cat([top, torch.cat([lower, gram], 1)])
     wanted = torch.cat([y @ vector, sigma * (s @ vector)]).double()
     of_y, of_s = (torch.linalg.pinv(middle) @ wanted).to(vector).chunk(2)
     product: Tensor = sigma * vector - of_y @ y - sigma * of_s @ s
@@ -92,8 +89,10 @@ class FedRecover(Unlearner):
         return since <= 0 or since % self.period == 0 or number > rounds - self.final_rounds
 
     def _bound(self, deletion: Deletion, names: list[str]) -> float:
-        bound = 0 if self.tolerance else math.inf
-        for _, stored in rounds_of_the_others(deletion, 1) if self.tolerance else ():
+        if not self.tolerance:
+            return math.inf
+        bound = 0.0
+        for _, stored in rounds_of_the_others(deletion, 1):
             sizes = torch.cat([stored.updates[name].abs().flatten() for name in names])
             bound = max(bound, float(sizes.topk(math.ceil(self.tolerance * len(sizes)))[0][-1]))
         return bound

@@ -19,15 +19,14 @@ class FedWiper(Unlearner):
         retained, shards, adapters = deletion.retained, deletion.retained.scheme, Tally()
         assert isinstance(shards, Shards)
         affected = sorted({shards.shard_of(holder) for holder in deletion.holders})
-        model = shards.with_shards_trained(
-            deletion.engine, retained, deletion.before, affected, adapters
-        )
+        engine, before = deletion.engine, deletion.before
+        model = shards.with_shards_trained(engine, retained, before, affected, adapters)
         deletion.tally.rounds += min(adapters.rounds, retained.rounds)
         deletion.tally.bytes_sent += adapters.bytes_sent
         return at_once(model)
 
     def can_follow(self, earlier: str) -> bool:
-        """Other methods' healing mixes every client into every shard."""
+        """Other methods' recovery training mixes every client into every shard."""
         return earlier in (self.name, "retrain")
 
     def epochs(self, federation: Federation) -> float:

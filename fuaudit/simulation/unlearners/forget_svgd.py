@@ -28,12 +28,10 @@ class ForgetSvgd(ForFamily[Particles]):
 
     def apply(self, posterior: Particles, deletion: Deletion) -> State:
         particles = deletion.before["particles"]
-        factors = {
-            holder: posterior.at_random(
-                torch.Generator().manual_seed(derive(deletion.seed, holder))
-            )
-            for holder in deletion.holders
-        }
+        factors = {}
+        for holder in deletion.holders:
+            rng = torch.Generator().manual_seed(derive(deletion.seed, holder))
+            factors[holder] = posterior.at_random(rng)
         for _ in range(self.rounds):
             for holder, rows in deletion.forgotten.items():
                 old, pace = particles, (self.steps, self.lr)

@@ -30,7 +30,7 @@ class Fru(ForFamily[Recommender]):
         for number in range(len(deletion.history)):
             new = recommender.on_devices(model, users, plan, number, epochs)
             logged = Updates(**deletion.history[number].extras).of(new.devices)
-            lengths = {name: own.norm() for name, own in logged.mean(recommender.items).items()}
+            lengths = {name: old.norm() for name, old in logged.mean(recommender.items).items()}
             model = {
                 name: model[name] + step * lengths[name] / (step.norm() + 1e-20)
                 for name, step in new.mean(recommender.items).items()

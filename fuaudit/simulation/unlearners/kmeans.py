@@ -29,9 +29,8 @@ class Reseed(ForFamily[Clustering]):
     def centres(self, clustering: Clustering, deletion: Deletion) -> dict[int, Rows]:
         kept, centres = deletion.history[0].extras, {}
         for client, rows in deletion.retained.clients.items():
-            first = np.array(
-                [*takewhile(rows.__contains__, kept[f"centres/{client}"].tolist())], int
-            )
+            old = kept[f"centres/{client}"].tolist()
+            first = np.array([*takewhile(rows.__contains__, old)], int)
             rng = generator(deletion.seed, "reseeding", client)
             centres[client] = clustering.seeded_centres(rows, first, rng)
         return centres

@@ -1,6 +1,6 @@
 """Knot (Su and Li 2023): retrain only the clusters that held the records.
 
-A cluster's every client is heard within its first few updates, so it starts again from the
+Every client contributes to its cluster's first few updates, so the cluster restarts from the
 initial model.
 """
 
@@ -35,13 +35,11 @@ class Knot(Unlearner):
         homes, models = stored_clusters(deletion.history[0])
         clusters, start = members(retained, homes), engine.initial(retained.initial_seed)
         affected = sorted({homes[holder] for holder in deletion.holders} & set(clusters))
-        trained = yield from together(
-            [train_cluster(engine, clusters[at], start) for at in affected]
-        )
+        programs = [train_cluster(engine, clusters[at], start) for at in affected]
+        trained = yield from together(programs)
+        clients = sum(len(clusters[at].clients) for at in affected)
         deletion.tally.rounds += retained.rounds * bool(affected)
-        deletion.tally.exchanged(
-            start, retained.rounds * sum(len(clusters[at].clients) for at in affected)
-        )
+        deletion.tally.exchanged(start, retained.rounds * clients)
         return models | dict(zip(affected, trained, strict=True)), clusters
 
     def epochs(self, federation: Federation) -> float:

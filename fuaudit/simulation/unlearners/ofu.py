@@ -39,9 +39,8 @@ class Ofu(Eg):
         return 1 - self.rho * relevance(data, rows, self._ontology(data), self.relevance_query)
 
     def selects(self, data: Dataset) -> Mask | None:
-        return (
-            selected(data, self._ontology(data), self.forget_query) if self.forget_query else None
-        )
+        query = self.forget_query
+        return selected(data, self._ontology(data), query) if query else None
 
     def obstacle(self, engine: Engine, federation: Federation) -> str | None:
         if not engine.records.source or not self._ontology(engine.records.source):

@@ -16,9 +16,7 @@ from fuaudit.schema import Rate
 from fuaudit.seeds import derive
 from fuaudit.simulation.engine.task import Program, Recipe, Task
 from fuaudit.simulation.unlearners.base import Averaged
-from fuaudit.simulation.unlearners.blocks import (
-    ascending,
-)
+from fuaudit.simulation.unlearners.blocks import ascending
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 RANDOM_MODELS = 10
@@ -38,7 +36,7 @@ class Pga(Averaged):
 
     def edit_by(self, deletion: Deletion, holder: int) -> Program[State]:
         engine, seed = deletion.engine, derive(deletion.seed, "pga", holder)
-        reference, own = self._reference_and_own(deletion, holder)
+        reference, local = self._reference_and_local(deletion, holder)
         centre = only(reference, engine.architecture.trained_names)
         others = (engine.initial(derive(seed, at)) for at in range(RANDOM_MODELS))
         radius = self.radius_share * np.mean([squared_distance(centre, other) for other in others])
@@ -53,7 +51,7 @@ class Pga(Averaged):
             if (distance := squared_distance(parameters, centre)) > radius:
                 for name, tensor in parameters.items():
                     tensor.lerp_(centre[name], 1 - math.sqrt(radius / distance))
-            if not stopped and squared_distance(parameters, own) > self.stop_distance:
+            if not stopped and squared_distance(parameters, local) > self.stop_distance:
                 stopped.update({name: tensor.clone() for name, tensor in parameters.items()})
 
         recipe = Recipe(lr=self.lr, momentum=0.9, epochs=self.most_epochs, batch_size=128)
@@ -61,16 +59,16 @@ class Pga(Averaged):
         (model,) = yield [Task(reference, rows, recipe, seed, ascending, clipped, projected)]
         return model | stopped
 
-    def _reference_and_own(self, deletion: Deletion, holder: int) -> tuple[State, State]:
-        """From the last round that it joined. If it stays, both are the before model."""
+    def _reference_and_local(self, deletion: Deletion, holder: int) -> tuple[State, State]:
+        """The model without the holder, and the holder's local model, from the last round that it
+        joined. If the holder stays, both are the before model."""
         before, history = deletion.before, deletion.history
         backwards = (history[number] for number in range(len(history) - 1, 0, -1))
-        last = next((own for own in backwards if holder in own.clients), None)
+        last = next((stored for stored in backwards if holder in stored.clients), None)
         if holder in deletion.staying or not last or len(last.clients) < 2:
             return before, before
         mean = {name: torch.tensordot(last.weights.to(u), u, 1) for name, u in last.updates.items()}
-        lead = only(
-            added(last.update_of(holder), mean, -1), deletion.engine.architecture.trained_names
-        )
+        names = deletion.engine.architecture.trained_names
+        lead = only(added(last.update_of(holder), mean, -1), names)
         share = last.share_of(holder)
         return added(before, lead, -share / (1 - share)), added(before, lead)

@@ -63,11 +63,9 @@ class Prune(Unlearner):
 
         model = {name: tensor.clone() for name, tensor in deletion.before.items()}
         masked(model)
-        healing = replace(
-            deletion.healing(self.heal_rounds),
-            local_rule=lambda task, *_: replace(task, projection=masked),
-        )
-        return fedavg(healing, model, deletion.tally)
+        recovery = deletion.healing(self.heal_rounds)
+        recovery = replace(recovery, local_rule=lambda task, *_: replace(task, projection=masked))
+        return fedavg(recovery, model, deletion.tally)
 
     def channels(self, deletion: Deletion) -> State:
         """By layer, the channels to zero."""
@@ -86,15 +84,13 @@ class Prune(Unlearner):
                 hooks.enter_context(layer.register_forward_hook(partial(keep, into)))
             engine.logits(deletion.before, rows)
         classes = engine.records.y[rows].unique(return_inverse=True)[1]
-        members = nn.functional.one_hot(classes).T.float()
+        members, targets = nn.functional.one_hot(classes).T.float(), classes[: len(forget)].unique()
         pruned: State = {}
         for block, outputs in zip(blocks, pooled, strict=True):
             if sum(map(len, outputs)) != len(rows):
                 continue  # The layer is unused, or shared.
             means = members @ torch.cat(outputs) / members.sum(1, keepdim=True)
-            scores = torch.stack([tf_idf(means, z) for z in classes[: len(forget)].unique()]).amax(
-                0
-            )
+            scores = torch.stack([tf_idf(means, target) for target in targets]).amax(0)
             pruned |= dict.fromkeys(block, scores.topk(math.ceil(self.share * len(scores)))[1])
         return pruned
 

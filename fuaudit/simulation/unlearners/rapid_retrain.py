@@ -38,28 +38,23 @@ class RapidRetrain(Unlearner):
         def by_fisher(task: Task, number: int, client: int) -> Task:
             return replace(task, gradient_rule=FisherSteps(engine, task.start, self.damping))
 
-        recipe = Recipe(
-            lr=self.lr, epochs=federation.recipe.epochs, batch_size=federation.recipe.batch_size
-        )
+        trained = federation.recipe
+        recipe = Recipe(lr=self.lr, epochs=trained.epochs, batch_size=trained.batch_size)
         federation = replace(federation, recipe=recipe, local_rule=by_fisher)
         return fedavg(federation, engine.initial(federation.initial_seed), deletion.tally)
 
     def _shortened(self, federation: Federation) -> Federation:
         if federation.rounds > 1:
             return replace(federation, rounds=math.ceil(self.round_share * federation.rounds))
-        return replace(
-            federation,
-            recipe=replace(
-                federation.recipe, epochs=math.ceil(self.round_share * federation.recipe.epochs)
-            ),
-        )
+        epochs = math.ceil(self.round_share * federation.recipe.epochs)
+        return replace(federation, recipe=replace(federation.recipe, epochs=epochs))
 
     def epochs(self, federation: Federation) -> float:
         return self._shortened(federation).epochs
 
 
 class FisherSteps:
-    """Turns a gradient into its moving average, over the root of that of the Fisher's square."""
+    """Adam-like steps: average(gradient) / (sqrt(average(Fisher diagonal ** 2)) + damping)."""
 
     def __init__(self, engine: Engine, start: State, damping: float) -> None:
         self.engine, self.start, self.damping, self.steps = engine, start, damping, 0

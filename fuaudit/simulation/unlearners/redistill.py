@@ -2,7 +2,7 @@
 
 Any edit of the old weights points at the records that it was made from. So the client trains a new
 model instead, on blends of records that were never trained on, under their own labels and the old
-model's answers.
+model's predictions.
 """
 
 import math
@@ -36,18 +36,18 @@ class Redistill(Uploaded):
 
     blends: PositiveInt = 10_000
     reach: float = Field(default=1, ge=0, le=1)
-    """How far blends stray from real records. Further copies more of the old model."""
+    """How far blends stray from real records. Higher values copy more of the old model."""
     temperature: PositiveFloat = 1
     distill_epochs: PositiveInt = 4
     own_labels: float = Field(default=0.5, ge=0, le=1)
-    """How much the records' true labels count against the old model's answers, through which some
-    of the forgotten records' effect would pass."""
+    """How much the records' true labels count against the old model's predictions, through which
+    some of the forgotten records' effect would pass."""
     lr: Rate = 0.002
     heal_rounds: NonNegativeInt = 0
 
     def edit(self, deletion: Deletion) -> Program[State]:
         parts = (deletion.spare, deletion.local)
-        rows = np.concatenate([part(own) for own in deletion.holders for part in parts])
+        rows = np.concatenate([part(holder) for holder in deletion.holders for part in parts])
         seed = derive(deletion.seed, "redistill")
         return at_once(self.pupil(deletion.engine, rows, seed, deletion.before))
 
@@ -55,9 +55,8 @@ class Redistill(Uploaded):
         """Without a teacher, it learns from the labels alone."""
         rng = torch.Generator().manual_seed(seed)
         count = min(self.blends, math.ceil(MOST_VALUES / engine.records.x[0].numel()))
-        first, second = (
-            rows[torch.randint(len(rows), (count,), generator=rng).numpy()] for _ in range(2)
-        )
+        first = rows[torch.randint(len(rows), (count,), generator=rng).numpy()]
+        second = rows[torch.randint(len(rows), (count,), generator=rng).numpy()]
         x = self.blended(engine.records.x[first], engine.records.x[second], rng)
         pupil, every = engine.on(Records(x, engine.records.y[first])), np.arange(count)
         taught = distilling(pupil, teacher, every, self.temperature) if teacher else None
@@ -76,23 +75,19 @@ class Redistill(Uploaded):
         return self.under({"own_labels": max(0, 1 - (1 - self.own_labels) / factor)})
 
     def blended(self, first: Tensor, second: Tensor, rng: torch.Generator) -> Tensor:
-        """Each is mostly its `first`."""
+        """Random mixtures of pairs of records. Each is mostly its record from `first`."""
         count, device = len(first), first.device
-        share = (
-            self.reach / 2 * torch.rand(count, *[1] * (first.ndim - 1), generator=rng).to(device)
-        )
+        drawn = torch.rand(count, *[1] * (first.ndim - 1), generator=rng)
+        share = self.reach / 2 * drawn.to(device)
         if first.ndim != 4:
-            return torch.where(
-                torch.rand(first.shape, generator=rng).to(device) < share, second, first
-            )
+            is_swapped = torch.rand(first.shape, generator=rng).to(device) < share
+            return torch.where(is_swapped, second, first)
         # Images are mixed, and turned, stretched and moved a little.
-        warps = torch.eye(2, 3) + 0.12 * self.reach * torch.randn(
-            count, 2, 3, generator=rng
-        ) * torch.tensor([1, 1, 0.5])
+        jitter = 0.12 * self.reach * torch.randn(count, 2, 3, generator=rng)
+        warps = torch.eye(2, 3) + jitter * torch.tensor([1, 1, 0.5])
         grid = nn.functional.affine_grid(warps.to(first), list(first.shape), align_corners=False)
-        return nn.functional.grid_sample(first, grid, "bilinear", "border", False).lerp_(
-            second, share
-        )
+        warped = nn.functional.grid_sample(first, grid, "bilinear", "border", False)
+        return warped.lerp_(second, share)
 
     def obstacle(self, engine: Engine, federation: Federation) -> str | None:
         return None if federation.spare else "needs records that its client held back, as in a run"

@@ -10,10 +10,7 @@ from fuaudit.schema import Rate
 from fuaudit.seeds import derive, generator
 from fuaudit.simulation.engine.task import Program, Task
 from fuaudit.simulation.unlearners.base import Averaged
-from fuaudit.simulation.unlearners.blocks import (
-    by_row,
-    like_training,
-)
+from fuaudit.simulation.unlearners.blocks import by_row, like_training
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 

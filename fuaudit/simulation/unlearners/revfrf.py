@@ -29,21 +29,20 @@ class RevFrf(ForFamily[PartyForest]):
         roots = old.pop("roots")
 
         def kept(tree: int, node: int, drawn: Rows, depth: int) -> trees.Nodes:
-            own = {name: values[node : node + 1] for name, values in old.items()}
-            if own["feature"] == trees.LEAF:
-                return own
-            if own["owner"][0] not in plan.clients:
+            top = {name: values[node : node + 1] for name, values in old.items()}
+            if top["feature"] == trees.LEAF:
+                return top
+            if top["owner"][0] not in plan.clients:
                 return forest.grown(x, drawn, plan.clients, depth, plan.sklearn_seed(tree, node))
-            goes_right = x[drawn, own["feature"][0]] > own["threshold"]
+            goes_right = x[drawn, top["feature"][0]] > top["threshold"]
             left, right = (
                 kept(tree, child, drawn[goes_right == side], depth + 1)
-                for side, child in enumerate(own["children"][0])
+                for side, child in enumerate(top["children"][0])
             )
             second = 1 + len(left["feature"])
-            parts = own | {"children": np.array([[1, second]])}, trees.moved_by(left, 1)
-            every = [*parts, trees.moved_by(right, second)]
-            return {name: np.concatenate([part[name] for part in every]) for name in own}
+            top["children"] = np.array([[1, second]])
+            parts = top, trees.moved_by(left, 1), trees.moved_by(right, second)
+            return {name: np.concatenate([part[name] for part in parts]) for name in top}
 
-        return trees.joined(
-            [kept(tree, root, forest.bootstrap(plan, tree), 0) for tree, root in enumerate(roots)]
-        )
+        regrown = [kept(at, root, forest.bootstrap(plan, at), 0) for at, root in enumerate(roots)]
+        return trees.joined(regrown)

@@ -10,11 +10,11 @@ from fuaudit.models.state import State, moved, only
 from fuaudit.seeds import derive
 from fuaudit.simulation.engine.task import Program
 from fuaudit.simulation.federated.fedavg import Federation, one_round
-from fuaudit.simulation.unlearners.base import Healed
+from fuaudit.simulation.unlearners.base import WithRecovery
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 
-class S2U(Healed):
+class S2U(WithRecovery):
     name = "s2u"
     summary = "Scales the client's contribution down in one last round, then heals"
     actor = "server, all clients"
@@ -30,17 +30,15 @@ class S2U(Healed):
     def edit(self, deletion: Deletion) -> Program[State]:
         before, history = deletion.before, deletion.history
         clients = dict(sorted({**deletion.retained.clients, **deletion.forgotten}.items()))
-        everyone = replace(
-            deletion.retained, clients=clients, participation=1, seed=derive(deletion.seed, "s2u")
-        )
+        seed = derive(deletion.seed, "s2u")
+        everyone = replace(deletion.retained, clients=clients, participation=1, seed=seed)
         last = yield from one_round(everyone, before, len(history))
         deletion.tally.append(last)
 
         names = deletion.engine.architecture.trained_names
         origin = only(history[round(self.enabled_at * (len(history) - 1))].model, names)
-        scales = [
-            self.target_scale if c in deletion.holders else self.others_scale for c in last.clients
-        ]
+        leaving = deletion.holders
+        scales = [self.target_scale if c in leaving else self.others_scale for c in last.clients]
         contributions = {name: last.updates[name] + before[name] - t for name, t in origin.items()}
         return last.model | moved(origin, contributions, last.weights * torch.tensor(scales))
 

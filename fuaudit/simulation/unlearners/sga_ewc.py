@@ -10,10 +10,7 @@ from fuaudit.seeds import derive
 from fuaudit.simulation.engine.per_record import fisher
 from fuaudit.simulation.engine.task import Program, Recipe, Task
 from fuaudit.simulation.unlearners.base import Averaged
-from fuaudit.simulation.unlearners.blocks import (
-    ascend,
-    ascending,
-)
+from fuaudit.simulation.unlearners.blocks import ascend, ascending
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 
@@ -43,12 +40,6 @@ class SgaEwc(Averaged):
                 tensor.lerp_(before[name], pulls[name])
 
         seed = derive(deletion.seed, "sga-ewc", holder)
-        start = Task(
-            before,
-            forget,
-            Recipe(lr=self.lr, batch_size=deletion.recipe.batch_size),
-            seed,
-            ascending,
-            projection=held_back,
-        )
+        recipe = Recipe(lr=self.lr, batch_size=deletion.recipe.batch_size)
+        start = Task(before, forget, recipe, seed, ascending, projection=held_back)
         return ascend(engine, start, self.most_epochs, self.loss_rise)

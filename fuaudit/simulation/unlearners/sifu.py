@@ -1,4 +1,4 @@
-"""SIFU (Fraboni et al. 2024): go back to where noise can mask the client, add it, and heal.
+"""SIFU (Fraboni et al. 2024): go back to where noise can mask the client, add it, and retrain.
 
 Its bound on the client's effect is proven only for convex losses, so it gives no certificate here.
 """
@@ -29,7 +29,7 @@ class Sifu(Unlearner):
     delta: float = Field(default=0.01, gt=0, lt=1)
     sigma: NonNegativeFloat = 0.05
     accuracy_gap: float = Field(default=0.02, ge=0, le=1)
-    """Healing stops this near the before model's accuracy on the retained data."""
+    """Recovery training stops this near the before model's accuracy on the retained data."""
 
     def unlearn(self, deletion: Deletion) -> Program[State]:
         engine, history, retained = deletion.engine, deletion.history, deletion.retained
@@ -38,11 +38,11 @@ class Sifu(Unlearner):
         noise = normal_like(only(model, engine.architecture.trained_names), rng)
         model = added(model, noise, self.sigma)
         enough = engine.utility(history[len(history) - 1].model, retained.rows) - self.accuracy_gap
-        healing = replace(retained, seed=derive(deletion.seed, "heal"))
+        recovery = replace(retained, seed=derive(deletion.seed, "heal"))
         for number in range(1, retained.rounds + 1):
             if engine.utility(model, retained.rows) >= enough:
                 break
-            latest = yield from one_round(healing, model, number)
+            latest = yield from one_round(recovery, model, number)
             deletion.tally.append(latest)
             model = latest.model
         return model
@@ -51,9 +51,8 @@ class Sifu(Unlearner):
         masked = self.epsilon * self.sigma / math.sqrt(2 * math.log(1.25 / self.delta))
         effects = dict.fromkeys(deletion.holders, 0.0)
         for number, stored in rounds_of(deletion.history):
-            for client, share, gap in zip(
-                stored.clients, stored.weights, stored.gaps.cpu(), strict=True
-            ):
+            participants = zip(stored.clients, stored.weights, stored.gaps.cpu(), strict=True)
+            for client, share, gap in participants:
                 if client in effects:
                     effects[client] += float(share / (1 - share) * gap) if share < 1 else math.inf
             if max(effects.values()) > masked:

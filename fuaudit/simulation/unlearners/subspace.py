@@ -16,11 +16,7 @@ from fuaudit.simulation.engine.gradients import as_matrix, factors, plain_layers
 from fuaudit.simulation.engine.task import Program, Recipe, Task
 from fuaudit.simulation.federated.fedavg import Federation
 from fuaudit.simulation.unlearners.base import Averaged, Uploaded
-from fuaudit.simulation.unlearners.blocks import (
-    COMPUTED_WEIGHTS,
-    ascend,
-    ascending,
-)
+from fuaudit.simulation.unlearners.blocks import COMPUTED_WEIGHTS, ascend, ascending
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 
@@ -65,19 +61,17 @@ class Subspace(Averaged):
 
     def sampled(self, deletion: Deletion) -> Rows:
         rng, clients = generator(deletion.seed, "subspace"), deletion.retained.clients.values()
-        return np.concatenate(
-            [rng.permutation(rows)[: self.records_per_client] for rows in clients]
-        )
+        samples = [rng.permutation(rows)[: self.records_per_client] for rows in clients]
+        return np.concatenate(samples)
 
     def bases(self, deletion: Deletion) -> State:
         """For each dense or convolutional layer, the leading directions of its inputs, as rows."""
         layers, bases = plain_layers(deletion.engine), {}
-        batches = list(
-            factors(deletion.engine, deletion.before, [*layers.values()], self.sampled(deletion))
-        )
+        rows = self.sampled(deletion)
+        batches = list(factors(deletion.engine, deletion.before, [*layers.values()], rows))
         rng = torch.Generator().manual_seed(derive(deletion.seed, "scales"))
-        for name, own in zip(layers, zip(*batches, strict=True), strict=True):
-            inputs = torch.cat([fed for fed, _ in own])
+        for name, of_layer in zip(layers, zip(*batches, strict=True), strict=True):
+            inputs = torch.cat([fed for fed, _ in of_layer])
             inputs = inputs * (0.5 + torch.rand(len(inputs), 1, 1, generator=rng)).to(inputs)
             deletion.tally.bytes_sent += inputs.nbytes
             _, sizes, directions = torch.linalg.svd(inputs.flatten(0, 1), full_matrices=False)

@@ -37,14 +37,12 @@ class Situation:
     def obstacle(self, method: Unlearner) -> str | None:
         """Worded to follow the method's name."""
         edits, scheme = Need.BEFORE in method.needs, self.federation.scheme.name
+        is_network, reads_history = method.family == Engine.family, method.history_level != "none"
         if method.family not in (None, self.learner.family):
-            wanted = (
-                "a neural network" if method.family == Engine.family else f"--model {method.family}"
-            )
+            wanted = "a neural network" if is_network else f"--model {method.family}"
             return f"is for {wanted}, not {self.learner.name}"
-        if Scope.CLIENT not in self.scopes and len(
-            self.learner.inputs_owned_by(self.federation.clients)
-        ):
+        clients = self.federation.clients
+        if Scope.CLIENT not in self.scopes and len(self.learner.inputs_owned_by(clients)):
             return "can only remove a whole client, since clients own columns here"
         if not method.scopes & (self.scopes if edits else self.scopes_so_far or self.scopes):
             return f"can only remove a whole {' or '.join(sorted(method.scopes))}"
@@ -52,11 +50,9 @@ class Situation:
             return f"needs a model made by `train --scheme {method.scheme}`"
         if self.is_erased and (edits or Need.FORGOTTEN in method.needs):
             return "edits a model that holds the records, and some were erased from the data"
-        if self.is_purged and (
-            method.history_level != "none" or {Need.CLUSTERS, Need.OWN_STATE} & method.needs
-        ):
+        if self.is_purged and (reads_history or {Need.CLUSTERS, Need.OWN_STATE} & method.needs):
             return "needs the history, which was purged"
-        if method.history_level != "none":
+        if reads_history:
             if scheme != Scheme.name:
                 return f"needs the history of plain FedAvg, not of {scheme}"
             if LEVELS.index(method.history_level) > LEVELS.index(self.history):
@@ -70,7 +66,6 @@ class Situation:
                 return "edits by the history, which does not describe a model that was rebuilt"
         if clash := next((name for name in self.earlier if not method.can_follow(name)), None):
             return f"cannot follow on from {clash}"
-        is_network = method.family == Engine.family
         return method.obstacle(self.learner.network, self.federation) if is_network else None
 
     def require(self, method: Unlearner) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ CALLED = (
 )
 
 
-class Own(Unlearner):
+class UserMethod(Unlearner):
     model_config = ConfigDict(extra="allow")
 
     name = "own"
@@ -37,13 +37,13 @@ class Own(Unlearner):
     _label: str = PrivateAttr()
 
     @classmethod
-    def of(cls, function: Callable[..., Any], label: str, settings: Mapping[str, object]) -> "Own":
+    def of(cls, function: Callable[..., Any], label: str, settings: Mapping[str, object]) -> Self:
         values = {name.replace("-", "_"): literal(value) for name, value in settings.items()}
         with running(label, CALLED):
             inspect.signature(function).bind_partial(None, None, None, **values)
-        own = cls.parse(values, f"Settings of {label}")
-        own._function, own._label = function, label
-        return own
+        method = cls.parse(values, f"Settings of {label}")
+        method._function, method._label = function, label
+        return method
 
     @property
     def label(self) -> str:
@@ -69,9 +69,8 @@ class Own(Unlearner):
                 state = returned.state_dict() if isinstance(returned, nn.Module) else returned
                 module.load_state_dict(state)
             elif returned is not None:
-                raise InputError(
-                    f"{self.label}: gives a {type(returned).__name__}. Return the model."
-                )
+                kind = type(returned).__name__
+                raise InputError(f"{self.label}: gives a {kind}. Return the model.")
             # A function may have pruned the module, or changed its layers.
             checked = engine.architecture.seeded(0)
             checked.load_state_dict(folded(module.state_dict(), but=deletion.before))
