@@ -62,7 +62,7 @@ def _attacks(result: AuditResult) -> list[Block]:
     rows = []
     for attack in result.attacks:
         question = QUESTIONS.get(attack.question, attack.question)
-        access = "weights" if attack.access == "white-box" else "answers"
+        access = "weights" if attack.access == "white-box" else "predictions"
         areas = attack.auc, attack.auc_low, attack.auc_high
         auc, low, high = (formatted(area, ".2f") for area in areas)
         rates = (formatted(v, ".1%") for v in (attack.tpr_at_1pct_fpr, attack.tpr_at_01pct_fpr))
@@ -87,7 +87,7 @@ def _attacks(result: AuditResult) -> list[Block]:
     defenses = (
         f"The audit assumed {' and '.join(result.defenses)}."
         if result.defenses
-        else "None was declared on the released model or its answers."
+        else "None was declared on the released model or its predictions."
     )
     about_defenses = re.compile("Epsilon|The defense|.*differential privacy")
     run: list[Block] = [

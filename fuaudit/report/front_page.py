@@ -38,7 +38,7 @@ REVEALED = {
 OLD_REVEALS = "Too much. The old model alone points to the records that were deleted."
 COLUMNS_REVEALED = "Too much. They tell a person's true values in those columns from false ones."
 STILL_USED = STILL_HELD | {
-    Verdict.PASS: "No. Changing those columns changes none of its answers.",
+    Verdict.PASS: "No. Changing those columns changes none of its predictions.",
     Verdict.FAIL: "Yes. It still reads them.",
 }
 STILL_DELETED = {

@@ -19,7 +19,7 @@ from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 class Amnesiac(Uploaded):
     name = "amnesiac"
-    summary = "Subtracts every step whose batch held one of the records, then heals"
+    summary = "Subtracts every step whose batch held one of the records, with recovery training"
     needs = frozenset({Need.BEFORE, Need.GLOBALS, Need.FORGOTTEN, Need.LOCAL, Need.RETAINED})
 
     heal_rounds: NonNegativeInt = 3

@@ -26,7 +26,7 @@ def normalised(parameters: State, gradients: State, rows: Tensor) -> None:
 
 class Ascent(Uploaded):
     name = "ascent"
-    summary = "Climbs the loss on the records until it has risen enough, then heals if asked"
+    summary = "Ascends the records' loss until it has risen enough. Recovery training is optional"
     strength = "loss_rise"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.RETAINED})
 

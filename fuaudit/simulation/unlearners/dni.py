@@ -27,7 +27,7 @@ NOISE_BATCH = 256
 
 class Dni(Averaged):
     name = "dni"
-    summary = "Trains on copies of the records under learnt noise, then heals globally"
+    summary = "Trains on copies of the records under learnt noise, then runs recovery training"
     actor = "target, then all clients"
     strength = "rate"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.LOCAL, Need.RETAINED})

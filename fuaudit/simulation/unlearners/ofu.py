@@ -22,7 +22,7 @@ from fuaudit.simulation.unlearners.eg import Eg
 
 class Ofu(Eg):
     name = "ofu"
-    summary = "As eg, but spares records in so far as an ontology finds them relevant, then heals"
+    summary = "As eg, but partly spares records relevant to an ontology, with recovery training"
 
     rho: float = Field(default=0.5, ge=0, le=1)
     ontology: Turtle | None = Field(default=None, repr=False)

@@ -24,7 +24,7 @@ RANDOM_MODELS = 10
 
 class Pga(Averaged):
     name = "pga"
-    summary = "Ascends the records' loss within a ball around the other clients' model, then heals"
+    summary = "Ascends the records' loss in a ball around the others' model, with recovery training"
     needs = frozenset({Need.BEFORE, Need.UPDATES, Need.FORGOTTEN, Need.RETAINED})
 
     lr: Rate = 0.01

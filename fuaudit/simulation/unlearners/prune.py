@@ -44,7 +44,7 @@ def _blocks(module: nn.Module) -> list[list[str]]:
 
 class Prune(Unlearner):
     name = "prune"
-    summary = "Zeroes the channels that respond to the class alone, then heals without them"
+    summary = "Zeroes the channels specific to the class, then runs recovery training without them"
     actor = "server, all clients"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.RETAINED})
     scopes = frozenset({Scope.CLASS})

@@ -30,7 +30,7 @@ BATCH = 64
 
 class Redistill(Uploaded):
     name = "redistill"
-    summary = "Trains a new model on the old one's answers about the client's unseen records"
+    summary = "Trains a new model on the old one's predictions for the client's unseen records"
     strength = "own_labels"
     needs = frozenset({Need.BEFORE, Need.LOCAL, Need.SPARE, Need.RETAINED})
 

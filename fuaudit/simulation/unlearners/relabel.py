@@ -20,7 +20,7 @@ def wrong_labels(labels: Rows, classes: int, rng: np.random.Generator) -> Rows:
 
 class Relabel(Averaged):
     name = "relabel"
-    summary = "Trains on the records under random wrong labels, then heals"
+    summary = "Trains on the records under random wrong labels, then runs recovery training"
     strength = "rate"
     needs = frozenset({Need.BEFORE, Need.FORGOTTEN, Need.LOCAL, Need.RETAINED})
 

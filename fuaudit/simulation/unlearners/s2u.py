@@ -16,7 +16,7 @@ from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 class S2U(WithRecovery):
     name = "s2u"
-    summary = "Scales the client's contribution down in one last round, then heals"
+    summary = "Scales the client's contribution down in a last round, then runs recovery training"
     actor = "server, all clients"
     needs = frozenset({Need.BEFORE, Need.GLOBALS, Need.FORGOTTEN, Need.RETAINED})
     scopes = frozenset({Scope.CLIENT})

@@ -20,7 +20,7 @@ from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
 class Sifu(Unlearner):
     name = "sifu"
-    summary = "Adds noise to the last model that the client had hardly moved, then heals"
+    summary = "Adds noise to the last model that the client hardly moved, with recovery training"
     actor = "server, remaining clients"
     needs = frozenset({Need.GLOBALS, Need.RETAINED})
     scopes = frozenset({Scope.CLIENT})
