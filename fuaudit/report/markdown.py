@@ -10,6 +10,8 @@ from fuaudit.report.text import SIGNS, printable, signed
 _ACTIVE = re.compile(
     r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=](?=\s)|(?<=\d)[.)](?=\s)(?<=^\d.)"
 )
+# The place for a backslash in a list item that would otherwise start a nested list or a rule.
+_NESTING = re.compile(r"^(\d+(?=[.)](\s|$))|(?=\+$|[-\s]+$))")
 
 
 def _text(text: str) -> str:
@@ -31,7 +33,7 @@ def _block(block: Block) -> str:
         case Finding(verdict, title, text):
             return f"**{_text(title)}** ({signed(verdict)}) {_text(text)}"
         case Bullets(items):
-            return "\n".join(f"- {_text(item)}" for item in items)
+            return "\n".join("- " + _NESTING.sub(r"\1\\", _text(item)) for item in items)
         case Command(text):
             return f"<!-- -->\n\n    {printable(text)}"
         case Table(headings, rows):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
@@ -83,6 +83,9 @@ def test_the_pdfs_first_page_says_all_that_a_non_specialist_needs(audits, verdic
 @given(
     st.text("ab1 .)_*`[]()<>|&#!\\~:-+=@$\n", min_size=1).filter(lambda text: text == text.strip())
 )
+@example("-")
+@example("--")
+@example("11. a")
 def test_any_text_stays_text_in_markdown(text):
     source = to_markdown([Table(["h"], [[text]]), Bullets([text])]).decode()
     tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(source)
