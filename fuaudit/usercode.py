@@ -38,8 +38,8 @@ def relocated(spec: str, move: Callable[[str], str]) -> str:
 
 
 def same_code(spec: str, other: object) -> bool:
-    def absolute(own: str) -> str:
-        return relocated(own, lambda path: str(Path(path).resolve()))
+    def absolute(code: str) -> str:
+        return relocated(code, lambda path: str(Path(path).resolve()))
 
     return isinstance(other, str) and absolute(spec) == absolute(other)
 
@@ -59,12 +59,10 @@ def split_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
 
 def literal(value: object) -> object:
     """Text from the command line as the number, list or truth value that it spells, if any."""
+    if not isinstance(value, str):
+        return value
     try:
-        return (
-            ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
-            if isinstance(value, str)
-            else value
-        )
+        return ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
     except (SyntaxError, ValueError):
         return value
 
@@ -116,6 +114,6 @@ def _import(module: str) -> Any:
 
 
 def _search(folder: Path) -> None:
-    # Last, so that a file that lies beside the user's cannot stand in for a library.
+    # Last, so that a file that lies beside the user's cannot shadow a library.
     if str(folder) not in sys.path:
         sys.path.append(str(folder))

@@ -76,7 +76,7 @@ def commonest_spellings(column: pd.Series) -> list[str]:
 
 
 def typed(column: pd.Series, decimal_comma: bool = False) -> Typed:
-    """A fault is worded to follow the column's name."""
+    """Parse a column as numbers if it holds them. A fault's text follows the column's name."""
     written, fault = None, None
     if not pd.api.types.is_numeric_dtype(column):
         codes, uniques = pd.factorize(column)
@@ -108,7 +108,7 @@ class _Cells(NamedTuple):
         return f"has {self.distinct[first]!r:.40} in record {record}, {problem}."
 
     def numbers(self, decimal_comma: bool) -> tuple[Array | None, str | None]:
-        """One for each distinct value, or None for text, and any fault."""
+        """A number for each distinct value (None for a column of text), and any fault."""
         # Plain short numbers, as most columns are, need none of the care below.
         plain = None if decimal_comma else _cast(self.distinct)
         if plain is not None and not np.isnan(plain).any() and self.distinct.str.len().max() < 16:
@@ -127,8 +127,8 @@ class _Cells(NamedTuple):
             if values.str.isdecimal().all():
                 return None, fault
         if numbers is None:
-            numbers, slip = self._formatted(values, decimal_comma)
-            fault = slip or fault
+            numbers, format_fault = self._formatted(values, decimal_comma)
+            fault = format_fault or fault
         if numbers is None:
             return None, fault
         result = np.full(len(self.distinct), np.nan)
@@ -141,7 +141,7 @@ class _Cells(NamedTuple):
         values = values.where(~values.str.fullmatch(_GROUPED), ungrouped)
         point, comma = values.str.fullmatch(_WITH_POINT), values.str.fullmatch(_WITH_COMMA)
         if len(odd := values[~(point | comma)]):
-            return None, self._slip(odd, len(values) - len(odd))
+            return None, self._typo_fault(odd, len(values) - len(odd))
         if not point.all() and not comma.all():
             rarer = min(values[~point], values[~comma], key=self.records_with)
             return None, self.fault(rarer, "but another decimal mark elsewhere. Use one")
@@ -149,17 +149,16 @@ class _Cells(NamedTuple):
         thousands, fault = "." if has_commas else ",", None
         unclear = values[point & comma & values.str.contains(thousands, regex=False)]
         if len(unclear) and self.records_with(values[point != comma]) < 2:
-            fault = self.fault(
-                unclear, "which reads two ways. Save it without thousands separators"
-            )
+            problem = "which reads two ways. Save it without thousands separators"
+            fault = self.fault(unclear, problem)
         numbers = _cast(values.str.replace(thousands, "").str.replace(",", "."))
         if numbers is None:
-            foreign = values[~values.map(str.isascii)]
-            return np.full(len(values), np.nan), self.fault(foreign, "in other digits. Use 0 to 9")
+            fault = self.fault(values[~values.map(str.isascii)], "in other digits. Use 0 to 9")
+            return np.full(len(values), np.nan), fault
         return numbers, fault
 
-    def _slip(self, odd: pd.Series, numbers: int) -> str | None:
-        """A few words among many numbers are slips. Codes such as 250 and V57 are categories."""
+    def _typo_fault(self, odd: pd.Series, numbers: int) -> str | None:
+        """A few words among many numbers are typos. Codes such as 250 and V57 are categories."""
         if odd.str.fullmatch(_DECORATED).all():
             return self.fault(odd, "a number with a unit or brackets. Save plain numbers")
         records = self.records_with(odd)

@@ -43,7 +43,7 @@ def matching(data: Dataset, condition: str) -> Mask:
 
 
 def equal_to(source: str, column: pd.Series, values: Collection[str]) -> Mask:
-    """Values are text, so 007 is not 7. A plain number that no cell spells so matches by value."""
+    """Compares as text, so 007 is not 7. A plain number with no such match compares by value."""
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
     spelt = pd.Series([identity(value) for value in distinct.tolist()])
     wanted = set(map(identity, values))
@@ -51,7 +51,7 @@ def equal_to(source: str, column: pd.Series, values: Collection[str]) -> Mask:
     if unspelt := wanted - set(spelt):
         meant = spelt[~spelt.map(is_code)].map(canonical)
         known = set(meant)
-        if absent := sorted(own for own in unspelt if is_code(own) or canonical(own) not in known):
+        if absent := sorted(v for v in unspelt if is_code(v) or canonical(v) not in known):
             # A misspelt value would otherwise forget too little, or with != everything.
             raise InputError(
                 f"{source}: no record has {column.name} = {some(map(repr, absent), 3)}. "
@@ -89,14 +89,14 @@ def _compare(data: Dataset, comparison: str) -> Mask:
 
 def _same(source: str, column: pd.Series, value: str) -> Mask:
     """A day matches every time of that day. Text that only looks like a date is still text."""
-    if _ISO_DATE.fullmatch(value) and pd.notna(_moment(value)):
+    if _ISO_DATE.fullmatch(value) and pd.notna(_iso_time(value)):
         same = np.asarray(operator.eq(*_dates(source, column, value, among_text=True)))
         if same.any():
             return same
     return equal_to(source, column, [value])
 
 
-def _moment(value: str) -> Any:
+def _iso_time(value: str | pd.Series) -> Any:
     return pd.to_datetime(value, format="ISO8601", errors="coerce", utc=True)
 
 
@@ -104,13 +104,13 @@ def _dates(
     source: str, column: pd.Series, value: str, among_text: bool = False
 ) -> tuple[pd.Series, pd.Timestamp]:
     """The column and the value as times in UTC, or as days if the value names no time."""
-    if pd.isna(moment := _moment(value)):
+    if pd.isna(moment := _iso_time(value)):
         raise InputError(
             f"where: {value} is no date. Write it like 2019-06-01 or 2019-06-01 14:30."
         )
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
     texts = pd.Series([spelling(cell) for cell in distinct], dtype="str")
-    times = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
+    times = _iso_time(texts).dt.as_unit("us")
     others = texts[times.isna() & ~texts.str.lower().isin(MISSING)]
     others = others[others.str.contains(r"\d")] if among_text else others
     day_first, month_first = (
@@ -135,17 +135,16 @@ def _dates(
 
 
 def _among(column: pd.Series, path: Path) -> Mask:
-    """The file lists values one a line, under the column's name or not."""
+    """The file lists one value per line, optionally under the column's name as a header."""
     with reading(path, "a list of values"):
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     cells = (line.strip().strip('"') for line in lines)
     values = [cell for cell in cells if column_key(cell) not in ("", column_key(str(column.name)))]
-    # Identifiers may differ in case alone, so one that is spelt exactly names no other.
+    # Identifiers may differ in case alone, so a value with an exact match matches no other case.
     alike, cells_as_text = equal_to(str(path), column, values), column.map(spelling)
     spelt = {*values} & {*cells_as_text}
-    loose = equal_to(
-        str(path), column, {*values} - {own for own in spelt if own.lower() != own.upper()}
-    )
+    case_sensitive = {value for value in spelt if value.lower() != value.upper()}
+    loose = equal_to(str(path), column, {*values} - case_sensitive)
     listed = np.asarray(cells_as_text.isin(spelt)) | loose
     if left := np.sum(alike & ~listed):
         progress.note(f"{left:,} records differ from a value of {path} in case alone, and stay.")

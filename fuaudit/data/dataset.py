@@ -38,19 +38,19 @@ class Dataset:
         return columns[find_column(self.name, columns, name)]
 
     def values(self, name: str) -> pd.Series:
-        """A column, to be fed to a model or put in order."""
+        """A column to use as model input or to compare by size. Raises if it has a fault."""
         column = self.column(name)
         if fault := self.faults.get(str(column.name)):
             raise InputError(f"{self.name}: column {column.name!r} {fault}")
         return column
 
     def as_written(self, name: str) -> pd.Series:
-        """A column, to name records or people by."""
+        """A column in its original spelling, such as 00007, to identify records or people by."""
         column = self.column(name)
         return self.written.get(str(column.name), column).rename(str(column.name))
 
     def identifiers(self, name: str) -> pd.Series:
-        """As written, where that still tells them apart."""
+        """Like `as_written`, but refuses identifiers that lost digits by being saved as floats."""
         column = self.as_written(name)
         if pd.api.types.is_numeric_dtype(column) and (column.abs() >= 2**53).any():
             raise InputError(
@@ -78,22 +78,24 @@ class Dataset:
             return values[rows] if is_array else values.iloc[rows].reset_index(drop=True)
 
         written = {name: taken(column) for name, column in self.written.items()}
-        return replace(
-            self, features=taken(self.features), labels=taken(self.labels), written=written
-        )
+        features, labels = taken(self.features), taken(self.labels)
+        return replace(self, features=features, labels=labels, written=written)
+
+    @property
+    def sorted_columns(self) -> list[pd.Series]:
+        """The labels, then a table's columns in the order of their names."""
+        if not isinstance(self.features, pd.DataFrame):
+            return [self.labels]
+        names = sorted(self.features.columns, key=column_key)
+        return [self.labels, *(self.features[name] for name in names)]
 
     @cached_property
     def sha256(self) -> str:
-        """Of the records in order, whatever file they came in and however its columns lie."""
+        """A hash of the records in order, independent of the file format and column order."""
         digest = hashlib.sha256()
-        columns = [self.labels]
-        if isinstance(self.features, pd.DataFrame):
-            columns += [
-                self.features[name] for name in sorted(self.features.columns, key=column_key)
-            ]
-        else:
+        if not isinstance(self.features, pd.DataFrame):
             digest.update(np.ascontiguousarray(self.features).data)
-        for column in columns:
+        for column in self.sorted_columns:
             codes, distinct = pd.factorize(column, use_na_sentinel=False)
             digest.update(codes.astype("<i8").data)
             if pd.api.types.is_numeric_dtype(column):
@@ -156,7 +158,7 @@ def _labelled(data: Dataset) -> Dataset:
 
 
 def people_of(data: Dataset, column: str | None) -> Rows | None:
-    """A number per record for its value in `column`. A record with none stands alone."""
+    """A number per record for its value in `column`. A record with none gets a unique number."""
     if column is None:
         return None
     people = pd.factorize(data.identifiers(column).map(identity).replace("", None))[0]

@@ -22,20 +22,18 @@ def read_delimited(path: Path, label: str | None) -> Table:
     content = unpacked_bytes(path)
     csv.field_size_limit(LONGEST_CELL)
     separator = max(SEPARATORS, key=lambda separator: _fit(content, separator))
-    head, ends = [], []
-    for row, end in islice(_rows(content, separator), HEADER_WITHIN):
-        head.append(row)
-        ends.append(end)
+    first_rows = list(islice(_rows(content, separator), HEADER_WITHIN))
+    head = [row for row, _ in first_rows]
     at = find_header(str(path), head, label)
-    header = head[at]
+    header, body_offset = first_rows[at]
     widths = Counter(len(row) for row in head[at + 1 :] if "".join(row).strip())
-    if next(iter(widths.most_common(1)), (0,))[0] == 1:
-        raise one_column(str(path))
     if not widths:
         raise InputError(f"{path}: has a header but no records. Export it again.")
+    if (commonest := max(widths, key=widths.__getitem__)) == 1:
+        raise one_column(str(path))
     # Some programs end only the header, or only the records, with a separator.
     named = max(column for column, name in enumerate(header) if name.strip()) + 1
-    width = max(widths.most_common(1)[0][0], named)
+    width = max(commonest, named)
     ragged: list[pyarrow.csv.InvalidRow] = []
 
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
@@ -47,7 +45,7 @@ def read_delimited(path: Path, label: str | None) -> Table:
     positions = [str(column) for column in range(width)]
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(content)[ends[at] :]),
+            pa.BufferReader(pa.py_buffer(content)[body_offset:]),
             pyarrow.csv.ReadOptions(
                 column_names=positions, block_size=LONGEST_CELL, use_threads=False
             ),

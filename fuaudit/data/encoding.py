@@ -1,7 +1,7 @@
 """How records become a model's inputs. Fitted once, stored, and never refitted per split."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from fuaudit.data.dataset import Dataset
 from fuaudit.data.records import Records
 from fuaudit.data.sizes import check_values
 from fuaudit.data.tables import UNLABELLED, find_column
-from fuaudit.data.words import word_numbers, write_words
+from fuaudit.data.words import word_numbers
 from fuaudit.errors import InputError, some
 
 UNLABELLED_CLASSES = ["0"]
@@ -31,10 +31,7 @@ class Numbers(BaseModel):
     mean: float = 0
     scale: float = 1
     fill: float = 0
-
-    @property
-    def width(self) -> int:
-        return 1
+    width: ClassVar[int] = 1
 
     def write(self, source: str, column: pd.Series, out: Array) -> None:
         values = as_numbers(source, column).to_numpy(float, na_value=np.nan)
@@ -55,7 +52,7 @@ def as_numbers(source: str, column: pd.Series) -> pd.Series:
 
 
 class Categories(BaseModel):
-    """One input per category. A value that is none of them sets none."""
+    """One input per category. An unknown value leaves all of them at 0."""
 
     kind: Literal["categories"] = "categories"
     name: str
@@ -91,7 +88,10 @@ class Words(BaseModel):
     width: int
 
     def write(self, source: str, column: pd.Series, out: Array) -> None:
-        write_words(column, out)
+        """Fills each row of `out` from the left. The zeros that remain are padding."""
+        for row, text in zip(out, column, strict=True):
+            numbers = word_numbers(str(text), len(row))
+            row[: len(numbers)] = numbers
 
 
 Column = Numbers | Categories | Codes | Words

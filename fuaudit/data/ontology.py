@@ -30,7 +30,7 @@ REMOTE = {"ServiceGraphPattern": "SERVICE", "DatasetClause": "FROM"}
 
 
 def names_file(setting: object) -> bool:
-    """As against giving the text itself, or a bundled ontology's name."""
+    """Whether the setting is a path, and not inline text or a bundled ontology's name."""
     return isinstance(setting, str) and not re.search(r"[\n{]", setting) and setting not in BUNDLED
 
 
@@ -90,39 +90,36 @@ def bundled_ontology(data: Dataset) -> str:
     return BUNDLED[name].read_text() if name in BUNDLED else ""
 
 
-def _answers(data: Dataset, rows: Rows, ontology: str, query: str) -> dict[int, dict[str, Any]]:
-    """The query's answers by row. Numbers are literals, and a category is `:COLUMN-VALUE`."""
+def _bindings(data: Dataset, rows: Rows, ontology: str, query: str) -> dict[int, dict[str, Any]]:
+    """The query's results by row. Numbers are literals, and a category is `:COLUMN-VALUE`."""
     from rdflib import RDF, RDFS, Literal, Namespace
 
-    graph, own = _graph(ontology), Namespace(NAMESPACE)
-    rows = rows[rows < len(data)]  # Records made on the way, such as markers, have no description.
-    nodes = {own[f"rec_{row}"]: row for row in rows.tolist()}
+    graph, namespace = _graph(ontology), Namespace(NAMESPACE)
+    rows = rows[rows < len(data)]  # Synthetic records, such as markers, have no description.
+    nodes = {namespace[f"rec_{row}"]: row for row in rows.tolist()}
     columns = dict(data.features.items()) if isinstance(data.features, pd.DataFrame) else {}
     for node in nodes:
-        graph.add((node, RDF.type, own.Record))
+        graph.add((node, RDF.type, namespace.Record))
     for name, column in (columns | {"label": data.labels}).items():
         term = quote(str(name), safe="")
         is_number = name != "label" and pd.api.types.is_numeric_dtype(column)
         for node, value in zip(nodes, column.iloc[rows].tolist(), strict=True):
             if not pd.isna(value):
-                cell = (
-                    Literal(value)
-                    if is_number
-                    else own[f"{term}-{quote(spelling(value), safe='')}"]
-                )
-                graph.add((node, own[term], cell))
+                category = f"{term}-{quote(spelling(value), safe='')}"
+                cell = Literal(value) if is_number else namespace[category]
+                graph.add((node, namespace[term], cell))
     with running("The query", "Correct its SPARQL."):
-        result = graph.query(query, initNs={"": own, "rdf": RDF, "rdfs": RDFS})
+        result = graph.query(query, initNs={"": namespace, "rdf": RDF, "rdfs": RDFS})
         if "record" not in map(str, result.vars or []):
             raise InputError("The query does not select ?record. Add that.")
-        answers = [{str(key): term for key, term in own.items()} for own in result.bindings]
-    return {nodes[own["record"]]: own for own in answers if own.get("record") in nodes}  # type: ignore[index]
+        bindings = [{str(key): term for key, term in found.items()} for found in result.bindings]
+    return {nodes[found["record"]]: found for found in bindings if found.get("record") in nodes}  # type: ignore[index]
 
 
 def relevance(data: Dataset, rows: Rows, ontology: str, query: str) -> Floats:
     """Each row's `?score`, or 0 where the query does not match it."""
-    answers = _answers(data, rows, ontology, query)
-    texts = pd.Series([str(answers[row].get("score")) if row in answers else "0" for row in rows])
+    bindings = _bindings(data, rows, ontology, query)
+    texts = pd.Series([str(bindings[row].get("score")) if row in bindings else "0" for row in rows])
     scores = pd.to_numeric(texts, errors="coerce")
     if not (valid := scores.between(0, 1)).all():
         raise InputError(
@@ -134,4 +131,4 @@ def relevance(data: Dataset, rows: Rows, ontology: str, query: str) -> Floats:
 
 def selected(data: Dataset, ontology: str, query: str) -> Mask:
     rows = np.arange(len(data))
-    return np.isin(rows, list(_answers(data, rows, ontology, query)))
+    return np.isin(rows, list(_bindings(data, rows, ontology, query)))

@@ -45,7 +45,7 @@ class Split:
 
     @property
     def erased(self) -> Mask:
-        """Their rows hold another record's values, and nothing may read them."""
+        """Records no longer in the data. Their rows hold filler values, which nothing may read."""
         return self.row_in_file < 0
 
     def rows(self, role: Role) -> Rows:
@@ -91,7 +91,7 @@ def split_data(
 
 
 def _by_value(data: Dataset, column: str) -> tuple[Rows, list[str]]:
-    """Each record's client, and their names. Numbers are in their order, though 007 is not 7."""
+    """Each record's client, and their names. Numbers sort by value, but 007 is not 7."""
     order = pd.factorize(data.column(column), sort=True, use_na_sentinel=False)[0]
     spelt = data.identifiers(column).map(spelling)
     if pd.api.types.is_numeric_dtype(data.column(column)):

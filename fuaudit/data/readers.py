@@ -54,7 +54,7 @@ def read_data(source: Source, label: str | None = None, name: str = "the data") 
 
 def _read_file(path: Path, label: str | None) -> Dataset:
     name, suffix = str(path), path.suffix.lower()
-    if json_lines.SUFFIXES & {own.lower() for own in path.suffixes[-2:]}:
+    if json_lines.SUFFIXES & {part.lower() for part in path.suffixes[-2:]}:
         return from_table(name, json_lines.read_json_lines(path), label)
     if suffix in (".csv", ".tsv", ".txt", ".data", ".zip", *DECOMPRESSORS):
         return from_table(name, read_delimited(path, label), label)

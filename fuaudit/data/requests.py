@@ -42,13 +42,13 @@ class Request:
     never_trained: int = 0
     """How many rows were listed by number, but are not training rows."""
     set_aside: Rows = field(default_factory=lambda: np.arange(0))
-    """All that it names besides training rows. They are the same people's."""
+    """The matching rows that were not trained on. They belong to the same people."""
 
     def after(self, earlier: "Request") -> "Request":
         """Both requests as one."""
         # A recording's rows are its clients, and more may have joined since.
         size = max(len(earlier.kind), len(self.kind))
-        old, new = (np.pad(own.kind + 1, (0, size - len(own.kind))) for own in (earlier, self))
+        old, new = (np.pad(kind + 1, (0, size - len(kind))) for kind in (earlier.kind, self.kind))
         joint = old * (new.max() + 1) + new
         kind = np.where(joint, np.unique(joint, return_inverse=True)[1], -1)
         rows = np.union1d(earlier.rows, self.rows)
@@ -66,7 +66,7 @@ def with_files_moved(term: str, move: Callable[[str], str]) -> str:
 
 
 def scopes_of(rows: Rows, kept: Rows, clients: Rows, labels: Rows) -> set[Scope]:
-    """What the rows amount to, however they were named."""
+    """Whether the rows make up whole clients or classes, however the request selected them."""
     groups = {Scope.CLIENT: clients, Scope.CLASS: labels}
     whole = {
         scope for scope, group in groups.items() if not np.isin(group[rows], group[kept]).any()
@@ -77,7 +77,7 @@ def scopes_of(rows: Rows, kept: Rows, clients: Rows, labels: Rows) -> set[Scope]
 def resolve_request(
     terms: Sequence[str], data: Dataset, split: Split, seed: int, queried: Mask | None = None
 ) -> Request:
-    """Terms add up. Within a term, parts that a comma joins narrow each other.
+    """The union of the terms, each of which is the intersection of its comma-separated parts.
 
     The term `QUERY` stands for the `queried` records.
     """
@@ -95,25 +95,20 @@ def resolve_request(
             if not is_query and not (is_request(part.strip()) and argument):
                 raise InputError(f"--forget {term}: is not a request. Use {FORMS}.")
             if kind == "random":
-                chosen = _share(
-                    argument, chosen & training & ~split.erased, generator(seed, "forget", term)
-                )
+                rng = generator(seed, "forget", term)
+                chosen = _share(argument, chosen & training & ~split.erased, rng)
                 continue
-            selected = (
-                queried
-                if is_query and queried is not None
-                else _select(kind, argument.strip(), data, split)
-            )
+            if is_query and queried is not None:
+                selected = queried
+            else:
+                selected = _select(kind, argument.strip(), data, split)
             # A client's rows are known without their contents.
             selected = selected if kind == "client" else selected & ~split.erased
             chosen &= selected
             # IID and Dirichlet clients differ by class alone, so all unseen records serve.
             # Nor does a condition on identifiers, which few unseen records meet, narrow them.
-            describes = (
-                kind in ("where", QUERY)
-                and np.sum(selected & ~training) >= FEWEST_ALIKE
-                and " in " not in part
-            )
+            is_common = np.sum(selected & ~training) >= FEWEST_ALIKE
+            describes = kind in ("where", QUERY) and is_common and " in " not in part
             if describes or kind == "class" or (kind == "client" and split.names):
                 like &= selected
         if not (chosen & training).any():
@@ -132,13 +127,8 @@ def resolve_request(
     packed = np.packbits(alike, axis=0).T.copy()
     kinds = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)[1]
     kinds[~np.isin(kinds, kinds[forget]) | listed] = -1
-    return Request(
-        list(terms),
-        np.flatnonzero(forget),
-        kinds,
-        int(listed.sum()),
-        np.flatnonzero(named & ~training),
-    )
+    set_aside = np.flatnonzero(named & ~training)
+    return Request(list(terms), np.flatnonzero(forget), kinds, int(listed.sum()), set_aside)
 
 
 def _select(kind: str, argument: str, data: Dataset, split: Split) -> Mask:
@@ -163,9 +153,9 @@ def _share(argument: str, among: Mask, rng: np.random.Generator) -> Mask:
     share = share / 100 if argument.endswith("%") else share
     if not 0 < share < 1:
         raise InputError(f"--forget random:{argument}: give a share between 0 and 1, such as 0.05.")
-    rows, chosen = np.flatnonzero(among), np.zeros(len(among), bool)
-    chosen[rng.permutation(rows)[: max(1, round(share * len(rows)))]] = True
-    return chosen
+    rows = np.flatnonzero(among)
+    drawn = rng.permutation(rows)[: max(1, round(share * len(rows)))]
+    return np.isin(np.arange(len(among)), drawn)
 
 
 def _listed(path: Path, records: int) -> Mask:
@@ -184,6 +174,4 @@ def _listed(path: Path, records: int) -> Mask:
     if not words or not valid.all():
         wrong = some(np.array(words)[~valid.to_numpy(bool)], 3) or "no numbers"
         raise InputError(f"{path}: has {wrong}. List row numbers from 0 to {records - 1}.")
-    listed = np.zeros(records, bool)
-    listed[numbers.to_numpy(np.int64)] = True
-    return listed
+    return np.isin(np.arange(records), numbers.to_numpy(np.int64))

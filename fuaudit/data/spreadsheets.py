@@ -38,7 +38,7 @@ def read_excel(path: Path, label: str | None) -> Table:
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
-    """A repeated value is stored once, so neither the file's size nor its pages' is a bound."""
+    """Checks the decoded size first: dictionary encoding can make it far exceed the file's."""
     described = pyarrow.parquet.read_metadata(path)
     check_values(str(path), described.num_rows, described.num_columns)
     stored = unpacked = 0
@@ -61,7 +61,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
 
 def _text_sizes(path: Path, described: Any, at: int) -> Iterator[int]:
-    """A column's bytes, part by part, without writing its repeated values out."""
+    """A text column's decoded size in bytes, batch by batch, without expanding its dictionary."""
     name = described.schema[at].name
     for group in range(described.num_row_groups):
         is_coded = described.row_group(group).column(at).has_dictionary_page

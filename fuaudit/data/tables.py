@@ -51,10 +51,8 @@ def find_header(source: str, head: Sequence[Sequence[str]], label: str | None) -
     if naming := [at for at in wide if names_label(filled[at], label)]:
         return naming[0]
     alone = [cells for cells in filled if len(cells) == 1]
-    if not wide or (
-        len(alone) > len(wide)
-        and (len(wide) == 1 or any(names_label(cells, label) for cells in alone))
-    ):
+    label_is_alone = any(names_label(cells, label) for cells in alone)
+    if not wide or (len(alone) > len(wide) and (len(wide) == 1 or label_is_alone)):
         raise one_column(source)
     if label != UNLABELLED and _is_a_record(head[wide[0]], [head[at] for at in wide[1:]]):
         raise InputError(
@@ -84,7 +82,7 @@ def _is_a_record(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
 def tidy(
     source: str, header: Sequence[object], body: pd.DataFrame, decimal_comma: bool = False
 ) -> Table:
-    """Drop empty rows, empty unnamed columns and an index column, and settle each column's type."""
+    """Drop empty rows, empty unnamed columns and an index column, and detect each column's type."""
     names = [str(name).strip() for name in header]
     cells = [_stripped(body.iloc[:, at]) for at in range(len(names))]
     filled = [(column.notna() & (column != "")).to_numpy(bool) for column in cells]

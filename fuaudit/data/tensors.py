@@ -74,6 +74,5 @@ def opened_npz(path: Path, arrays: str) -> Iterator[Mapping[str, Array]]:
                 raise
             raise InputError(
                 f"{path}: holds an array of Python objects, and loading that pickle could run "
-                "code. "
-                f"Save plain arrays: {arrays}."
+                f"code. Save plain arrays: {arrays}."
             ) from error

@@ -7,8 +7,6 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import islice
 
-from fuaudit.arrays import Array
-
 VOCABULARY = 1 << 14
 LONGEST_TEXT = 256
 _WORD = re.compile(r"\w+(?:'\w+)?|[^\w\s]")
@@ -21,13 +19,6 @@ def _number(word: str) -> int:
 
 def word_numbers(text: str, most: int = LONGEST_TEXT) -> list[int]:
     return [_number(word[0]) for word in islice(_WORD.finditer(text.casefold()), most)]
-
-
-def write_words(texts: Iterable[object], out: Array) -> None:
-    """Fills each row of `out` from the left. The zeros that remain are padding."""
-    for row, text in zip(out, texts, strict=True):
-        numbers = word_numbers(str(text), len(row))
-        row[: len(numbers)] = numbers
 
 
 def words_by_number(texts: Iterable[object]) -> dict[int, str]:
