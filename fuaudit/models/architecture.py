@@ -60,11 +60,11 @@ class Architecture:
 
     def __getstate__(self) -> dict[str, object]:
         # PyTorch cannot pickle every module, and a worker can build its own.
-        return {own.name: getattr(self, own.name) for own in fields(self)}
+        return {member.name: getattr(self, member.name) for member in fields(self)}
 
     def as_saved(self, state: State) -> State:
         """Under the names of the user's checkpoint."""
-        saved = {own: name for name, own in self.saved_names.items()}
+        saved = {name: saved_name for saved_name, name in self.saved_names.items()}
         return {saved.get(name, name): tensor for name, tensor in state.items()}
 
     def then(self, change: Callable[[nn.Module], object]) -> "Architecture":

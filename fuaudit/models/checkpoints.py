@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from fuaudit.data.tensors import load_safely, load_tensors, opened_npz, serialis
 from fuaudit.errors import InputError, reading, some
 from fuaudit.files import PathLike, sha256
 from fuaudit.models.naming import find_weights, unwrapped
+from fuaudit.models.parametrised import folded
 from fuaudit.models.state import State, non_finite
 
 Weights = PathLike | nn.Module | Mapping[str, Tensor] | list[Any] | tuple[Any, ...]
@@ -39,6 +40,10 @@ class Checkpoint:
         largest = max(self.tensors.values(), key=lambda t: (t.is_floating_point(), t.numel()))
         return str(largest.dtype).removeprefix("torch.")
 
+    def folded(self) -> "Checkpoint":
+        """With plain weights in place of the parts that pruning and weight norms store."""
+        return replace(self, tensors=folded(self.tensors))
+
     def check_finite(self) -> None:
         if broken := non_finite(self.tensors):
             raise InputError(
@@ -58,8 +63,8 @@ def read_checkpoint(source: Weights, key: str | None = None, name: str = "model"
         name = str(path)
         form, stored, digest = _read_file(path)
     tensors, notes = find_weights(name, stored, key)
-    if path:
-        check_size(path, sum(t.nbytes for t in tensors.values()) if form == "PyTorch" else 0)
+    if path and form == "PyTorch":
+        check_size(path, sum(tensor.nbytes for tensor in tensors.values()))
     if any(map(_is_quantised, tensors, tensors.values())):
         raise InputError(
             f"{name}: holds a quantised model. Save the float model that it was made from, or one "
@@ -114,9 +119,9 @@ def _read_shards(index: Path) -> tuple[str, State, str]:
     tensors: State = {}
     digest = hashlib.sha256()
     for shard in shards:
-        _, own, own_digest = _read_file(index.with_name(shard))
-        tensors |= own
-        digest.update(own_digest.encode())
+        _, shard_tensors, shard_digest = _read_file(index.with_name(shard))
+        tensors |= shard_tensors
+        digest.update(shard_digest.encode())
     if missing := [name for name in places if name not in tensors]:
         raise InputError(f"{index}: its shards lack {some(missing, 3)}. Copy all of them again.")
     return f"{len(shards)} shards", tensors, digest.hexdigest()

@@ -1,6 +1,6 @@
 """Plain convolutional networks: some convolutions, each with or without BatchNorm, then dense
-layers. Their weights say nothing of padding, pooling or activations. So the usual designs are
-offered first, and each leads on to others, for the data to choose among."""
+layers. Their weights say nothing of padding, pooling or activations. So the common designs are
+tried first, then the neighbours of the one that predicts the data best."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,15 +17,10 @@ from fuaudit.models.layers import Builder, Layer, Step, chained, orders_of
 from fuaudit.models.outputs import TwoClasses
 
 MOST_CONVOLUTIONS = 16
-# Of the designs that are measured against an image's size, and of those that then fit it.
+# Limits on the designs whose output size is computed, and on those kept as fitting the images.
 MOST_MEASURED, MOST_FITTING = 50_000, 32
-MAX, STRIDE, AVERAGE, WIDE, NONE = (
-    "max-pooling",
-    "strides",
-    "average pooling",
-    "3x3 max-pooling",
-    "none",
-)
+MAX, AVERAGE, WIDE = "max-pooling", "average pooling", "3x3 max-pooling"
+STRIDE, NONE = "strides", "none"
 POOLS: dict[str, Builder] = {
     MAX: partial(nn.MaxPool2d, 2),
     AVERAGE: partial(nn.AvgPool2d, 2),
@@ -40,6 +35,9 @@ class Design(NamedTuple):
     activation: str
     head_activation: str
     norm_first: bool = True
+
+    def activated(self, activation: str, head_activation: str) -> "Design":
+        return self._replace(activation=activation, head_activation=head_activation)
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ class _Weights:
         return iter(dict.fromkeys(Design(*design, design[-1]) for design in designs))
 
     def near(self, design: Design, shape: tuple[int, ...]) -> Iterator[Architecture]:
-        """With any other padding and pooling that suits the images, or one other change."""
+        """The neighbours of a design: any padding and pooling that fits, or one other change."""
         if len(shape) != 3:
             return
         usual = next(iter(self.activations))
@@ -75,20 +73,16 @@ class _Weights:
             for shrinks, paddings in self._fitting(shape[1:])
         ]
         # An unusual activation may only have made up for a wrong design.
-        others[:0] = [
-            own._replace(activation=usual, head_activation=usual) for own in (design, *others)
-        ]
+        others[:0] = [other.activated(usual, usual) for other in (design, *others)]
         has_head = len(self.dense) > 1
         for name, norm_first in product(self.activations, (True, False)[: 1 + bool(self.norms)]):
-            others.append(
-                design._replace(activation=name, head_activation=name, norm_first=norm_first)
-            )
+            others.append(design.activated(name, name)._replace(norm_first=norm_first))
         for name, head in product((usual, design.activation), [*self.activations, NONE] * has_head):
-            others.append(design._replace(activation=name, head_activation=head))
+            others.append(design.activated(name, head))
         yield from (self.built(other) for other in dict.fromkeys(others) if other != design)
 
     def _fitting(self, sides: tuple[int, ...]) -> list[tuple[tuple[str, ...], tuple[int, ...]]]:
-        """Those with one kind of pooling first."""
+        """The (shrinks, paddings) that fit these image sides. One kind of pooling comes first."""
         choices = [
             [*product((MAX, NONE, STRIDE, AVERAGE, WIDE), dict.fromkeys((same, 0, min(1, same))))]
             for same in self.same
@@ -103,7 +97,7 @@ class _Weights:
             if min(height, width) > 0 and (self.pools_globally or height * width == places):
                 shrinks, paddings = zip(*chosen, strict=True)
                 found.append((shrinks, paddings))
-        found.sort(key=lambda own: (len({*own[0]} - {NONE}), len({*own[0]} - {NONE, MAX})))
+        found.sort(key=lambda pair: (len({*pair[0]} - {NONE}), len({*pair[0]} - {NONE, MAX})))
         return found[:MOST_FITTING]
 
     def built(self, design: Design) -> Architecture:
@@ -112,7 +106,7 @@ class _Weights:
         for at, (layer, shrink) in enumerate(zip(self.convolutions, design.shrinks, strict=True)):
             stride = 1 + (shrink == STRIDE)
             steps.append((layer, partial(_convolution, layer, stride, design.paddings[at])))
-            norm: list[Step] = [(own, partial(_batch_norm, own)) for own in self.norms[at : at + 1]]
+            norm: list[Step] = [(bn, partial(_batch_norm, bn)) for bn in self.norms[at : at + 1]]
             pool: list[Step] = [(None, POOLS[shrink])] if shrink in POOLS else []
             if not design.norm_first:
                 steps += [(None, activation), *norm, *pool]
@@ -123,31 +117,24 @@ class _Weights:
                 steps += [*norm, (None, activation), *pool]
         steps += [(None, partial(nn.AdaptiveAvgPool2d, 1))] * self.pools_globally
         steps.append((None, nn.Flatten))
+        head_activation = self.activations.get(design.head_activation, nn.Identity)
         for layer in self.dense:
-            steps += [
-                (layer, layer.build),
-                (None, self.activations.get(design.head_activation, nn.Identity)),
-            ]
+            steps += [(layer, layer.build), (None, head_activation)]
         steps[-1:] = [(None, TwoClasses)] * (self.dense[-1].shape[0] == 1)
         return replace(chained(self._name(design), steps), neighbours=partial(self.near, design))
 
     def _name(self, design: Design) -> str:
         widths = ",".join(str(layer.shape[0]) for layer in (*self.convolutions, *self.dense[:-1]))
-        shrinks = (
-            design.shrinks[0] if len({*design.shrinks}) == 1 else f"({some(design.shrinks, 16)})"
-        )
-        name = f"cnn:{widths} with {design.activation}" + " before its norms" * (
-            not design.norm_first
-        )
+        is_uniform = len({*design.shrinks}) == 1
+        shrinks = design.shrinks[0] if is_uniform else f"({some(design.shrinks, 16)})"
+        name = f"cnn:{widths} with {design.activation}"
+        name += " before its norms" * (not design.norm_first)
         name += f" and {'no pooling' if shrinks == NONE else shrinks}"
         if design.paddings != self.same:
-            name += (
-                f", padded by {some(design.paddings, 16)}"
-                if any(design.paddings)
-                else ", without padding"
-            )
-        has_own_head = len(self.dense) > 1 and design.head_activation != design.activation
-        return name + f", and {design.head_activation} between its dense layers" * has_own_head
+            padded = f", padded by {some(design.paddings, 16)}"
+            name += padded if any(design.paddings) else ", without padding"
+        head_differs = len(self.dense) > 1 and design.head_activation != design.activation
+        return name + f", and {design.head_activation} between its dense layers" * head_differs
 
 
 def convnets(layers: Sequence[Layer], activations: Mapping[str, Activation]) -> list[Architecture]:

@@ -19,7 +19,6 @@ from fuaudit.models.convnets import convnets
 from fuaudit.models.layers import BATCH_NORM, Layer, Step, chained, layers_of, orders_of
 from fuaudit.models.loading import COUNTER
 from fuaudit.models.outputs import TwoClasses
-from fuaudit.models.parametrised import folded
 from fuaudit.models.vision import infer_torchvision
 
 ACTIVATIONS: dict[str, Activation] = {
@@ -43,7 +42,7 @@ def infer(checkpoint: Checkpoint, activation: str | None = None) -> list[Archite
     activations = ACTIVATIONS
     if activation:
         activations = {activation: pick(ACTIVATIONS, activation.lower(), "activation")}
-    checkpoint = replace(checkpoint, tensors=folded(checkpoint.tensors))
+    checkpoint = checkpoint.folded()
     layers = layers_of(checkpoint)
     if found := _text(checkpoint):
         return found
@@ -58,13 +57,11 @@ def infer(checkpoint: Checkpoint, activation: str | None = None) -> list[Archite
 def _text(checkpoint: Checkpoint) -> list[Architecture]:
     tensors = checkpoint.tensors
     if set(tensors) == {"embedding.weight", "fc1.weight", "fc1.bias", "fc2.weight", "fc2.bias"}:
-        (vocabulary, width), (hidden, fed) = (
-            tensors[f"{k}.weight"].shape for k in ("embedding", "fc1")
-        )
-        build = partial(
-            flat_text, vocabulary, width, fed // width, hidden, len(tensors["fc2.bias"])
-        )
-        return [Architecture(f"text-mlp:{hidden},{width}", build)] * (fed > width)
+        vocabulary, width = tensors["embedding.weight"].shape
+        hidden, inputs = tensors["fc1.weight"].shape
+        words, classes = inputs // width, len(tensors["fc2.bias"])
+        build = partial(flat_text, vocabulary, width, words, hidden, classes)
+        return [Architecture(f"text-mlp:{hidden},{width}", build)] * (inputs > width)
     if set(tensors) != {"embedding.weight", "fc.weight", "fc.bias"}:
         return []
     sizes = (*tensors["embedding.weight"].shape, len(tensors["fc.bias"]))
@@ -95,25 +92,25 @@ def _mlps(
         orders = orders[:1]
     if len(dense) == 1:
         activations = {"": nn.Identity}
-    places = [True, False] if norms else [True]
-    plans = [
-        (order, own) for order in orders for own in islice(_norm_places(order, norms), MOST_ORDERS)
-    ]
-    for (name, activation), (order, own), norm_first in product(activations.items(), plans, places):
-        architecture = _chain(order, dict(zip(own, norms, strict=True)), activation, norm_first)
+    norm_orders = [True, False] if norms else [True]
+    plans = [(order, places) for order in orders for places in _norm_places(order, norms)]
+    for name, (order, places), norm_first in product(activations, plans, norm_orders):
+        placed = dict(zip(places, norms, strict=True))
+        architecture = _chain(order, placed, activations[name], norm_first)
         detail = f" with {name}" * bool(name) + " before its norms" * (not norm_first)
         detail += f", in the order {' '.join(d.name for d in order)}" * (len(orders) > 1)
-        detail += f", normalised after layer {some(own)}" * (len(plans) > len(orders))
+        detail += f", normalised after layer {some(places)}" * (len(plans) > len(orders))
         yield replace(architecture, name=architecture.name + detail)
 
 
-def _norm_places(dense: Sequence[Layer], norms: Sequence[Layer]) -> Iterator[tuple[int, ...]]:
+def _norm_places(dense: Sequence[Layer], norms: Sequence[Layer]) -> list[tuple[int, ...]]:
     """Which layer each norm follows, where 0 is the input. Equal widths leave a choice."""
     widths = [layer.shape[1] for layer in dense]
-    fitting = [at for at, width in enumerate(widths) if any(n.shape[0] == width for n in norms)]
-    for places in islice(combinations(fitting[::-1], len(norms)), 10_000):
-        if all(widths[at] == norm.shape[0] for at, norm in zip(places[::-1], norms, strict=True)):
-            yield places[::-1]
+    norm_widths = [norm.shape[0] for norm in norms]
+    fitting = [at for at, width in enumerate(widths) if width in norm_widths]
+    tried = (places[::-1] for places in islice(combinations(fitting[::-1], len(norms)), 10_000))
+    found = [places for places in tried if [widths[at] for at in places] == norm_widths]
+    return found[:MOST_ORDERS]
 
 
 def _chain(

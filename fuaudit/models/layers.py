@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, pairwise
 
 from torch import nn
 
@@ -14,7 +14,7 @@ from fuaudit.models.naming import natural
 from fuaudit.models.state import State
 
 BATCH_NORM = ("weight", "bias", "running_mean", "running_var")
-# Of the search for the layers' order. Many layers of one width allow more orders than can be tried.
+# Limits the search for the layers' order. Many layers of one width allow too many orders to try.
 MOST_STEPS = 2000
 
 Builder = Callable[[], nn.Module]
@@ -69,17 +69,17 @@ def _listed_layers(checkpoint: Checkpoint) -> list[Layer]:
     tensors = [tensor for tensor in checkpoint.tensors.values() if tensor.ndim]
     starts = [at for at, tensor in enumerate(tensors) if tensor.ndim > 1]
     layers = []
-    for start, end in zip(starts, [*starts[1:], len(tensors)], strict=True):
+    for start, end in pairwise([*starts, len(tensors)]):
         weight, *rest = tensors[start:end]
-        own = {"weight": weight} | ({"bias": rest.pop(0)} if len(rest) % 2 else {})
-        layers.append(Layer(f"layer{start}", own))
+        named = {"weight": weight} | ({"bias": rest.pop(0)} if len(rest) % 2 else {})
+        layers.append(Layer(f"layer{start}", named))
         if rest:
             layers.append(Layer(f"bn{start}", dict(zip(BATCH_NORM, rest, strict=False))))
     return layers
 
 
 def orders_of(layers: Sequence[Layer]) -> Iterator[list[Layer]]:
-    """Those in which each layer feeds the next, as far as `MOST_STEPS` finds them."""
+    """The orders in which each layer's output size is the next one's input size."""
     steps, sizes = count(), {layer: layer.shape[:2] for layer in layers}
 
     def extend(chain: list[Layer], rest: list[Layer]) -> Iterator[list[Layer]]:
@@ -96,19 +96,16 @@ def orders_of(layers: Sequence[Layer]) -> Iterator[list[Layer]]:
 
 
 def chained(name: str, steps: Sequence[Step]) -> Architecture:
-    names = [
-        layer.name.replace(".", "_") or "fc" if layer else f"step-{at}"
-        for at, (layer, _) in enumerate(steps)
-    ]
-    builders = dict(zip(names, (build for _, build in steps), strict=True))
-    saved = {
-        f"{layer.name}.{kind}".lstrip("."): f"{own}.{kind}"
-        for own, (layer, _) in zip(names, steps, strict=True)
-        if layer
-        for kind in (*BATCH_NORM, COUNTER)
-    }
-    return Architecture(
-        name,
-        lambda: nn.Sequential(OrderedDict({k: build() for k, build in builders.items()})),
-        saved,
-    )
+    """A `Sequential` of the steps, which knows each tensor's name in the checkpoint."""
+    builders, saved = {}, {}
+    for at, (layer, build) in enumerate(steps):
+        module = layer.name.replace(".", "_") or "fc" if layer else f"step-{at}"
+        builders[module] = build
+        if layer:
+            for kind in (*BATCH_NORM, COUNTER):
+                saved[f"{layer.name}.{kind}".lstrip(".")] = f"{module}.{kind}"
+
+    def sequential() -> nn.Module:
+        return nn.Sequential(OrderedDict({key: build() for key, build in builders.items()}))
+
+    return Architecture(name, sequential, saved)

@@ -44,9 +44,8 @@ def find_weights(source: str, stored: Any, key: str | None) -> tuple[State, list
     # Lightning keeps an averaged copy beside the model, in the same dictionary.
     groups = sorted({name.partition(".")[0] for name in tensors})
     if key in groups:
-        inner = {
-            k.removeprefix(f"{key}."): t for k, t in tensors.items() if k.startswith(f"{key}.")
-        }
+        prefix = f"{key}."
+        inner = {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
         return inner, [f"The weights of {source} are those under {key!r}."]
     if averaged := [group for group in groups if _AVERAGED.search(group) and len(groups) > 1]:
         tensors = {k: t for k, t in tensors.items() if k.partition(".")[0] not in averaged}

@@ -45,10 +45,10 @@ def _parts(output: Any) -> dict[int | str | None, Tensor]:
         return {None: output.reshape(1) if output.ndim == 0 else output}
     if isinstance(output, Mapping):
         items = [("logits", output["logits"])] if "logits" in output else list(output.items())
+    elif isinstance(output, tuple | list):
+        items = list(enumerate(output))
     else:
-        items = list(
-            enumerate(output) if isinstance(output, tuple | list) else vars(output).items()
-        )
+        items = list(vars(output).items())
     return {part: value for part, value in items if isinstance(value, Tensor)}
 
 
@@ -78,7 +78,7 @@ def returning_logits(architecture: Architecture, reading: Reading, output: Any) 
         return architecture
 
     def convert(module: nn.Module) -> None:
-        module.register_forward_hook(lambda _module, _inputs, own: reading.logits(own))
+        module.register_forward_hook(lambda _module, _inputs, returned: reading.logits(returned))
 
     return architecture.then(convert)
 
@@ -89,7 +89,8 @@ def reading_logits(architecture: Architecture, sample: Tensor, classes: int) -> 
     output = architecture.template.eval()(sample)
     for reading in readings(output, len(sample)):
         # Untrained logits are often small, and then look like sigmoids.
-        own = Reading(reading.part, "logits") if reading.kind == "sigmoids" else reading
-        if own.logits(output).shape[1] == classes:
-            return returning_logits(architecture, own, output)
+        if reading.kind == "sigmoids":
+            reading = Reading(reading.part, "logits")
+        if reading.logits(output).shape[1] == classes:
+            return returning_logits(architecture, reading, output)
     raise ValueError(f"it returns no scores for {classes} classes")

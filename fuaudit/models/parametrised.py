@@ -14,9 +14,9 @@ from torch.nn.utils.weight_norm import WeightNorm
 from fuaudit.models.state import State
 
 HOOKS = (BasePruningMethod, WeightNorm, SpectralNorm)
-# The correlation at which weights under a mask are the before model's.
+# Masked weights count as the before model's if their cosine similarity to it is above this,
 CARRIED_OVER = 0.95
-# Or the share of a tensor that they match one by one.
+# or if more than this share of the tensor is masked and exactly equal to it.
 COPIED_SHARE = 0.05
 
 
@@ -69,7 +69,7 @@ _FORMS: dict[tuple[str, ...], Callable[..., Tensor]] = {
 
 
 def folded(tensors: State, but: Container[str] = ()) -> State:
-    """With PyTorch's own forms as the weights that they give, unless their parts are in `but`."""
+    """Replace parts such as `weight_g` and `weight_v` by the weight, unless they are in `but`."""
     result = dict(tensors)
     for parts, compute in _FORMS.items():
         first = re.compile(rf"(.*\.|){re.escape(parts[0]).replace(re.escape('{}'), '([^.]+)')}")
@@ -87,7 +87,7 @@ def folded(tensors: State, but: Container[str] = ()) -> State:
 
 
 def with_masks(tensors: State, expected: Container[str]) -> State:
-    """A dense tensor, for a model that expects it pruned, is one whose mask hides nothing."""
+    """Add a mask of ones to each dense tensor that the model expects in pruned form."""
     result = dict(tensors)
     for name, tensor in tensors.items():
         if f"{name}_mask" in expected and name not in expected:

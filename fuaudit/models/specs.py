@@ -3,7 +3,6 @@
 import copy
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -14,7 +13,6 @@ from fuaudit.models.architecture import Architecture
 from fuaudit.models.builtin import MODELS, Shape, builtin
 from fuaudit.models.checkpoints import Checkpoint
 from fuaudit.models.inference import infer
-from fuaudit.models.parametrised import folded
 from fuaudit.models.vision import head_shape, timm_model, torchvision_model, torchvision_variants
 from fuaudit.usercode import load_code, names_code, running, split_call
 
@@ -32,7 +30,7 @@ def for_checkpoint(
     model: Model | None, checkpoint: Checkpoint, activation: str | None = None
 ) -> list[Architecture]:
     """The architectures that `model` leaves possible for these weights."""
-    checkpoint = replace(checkpoint, tensors=folded(checkpoint.tensors))
+    checkpoint = checkpoint.folded()
     if isinstance(model, nn.Module):
         return [Architecture(type(model).__name__, partial(_untrained_copy, model))]
     if callable(model):
@@ -45,13 +43,10 @@ def for_checkpoint(
         return [named]
     if spec and kind not in MODELS:
         builtin(spec, (), 0)  # Raises, with the names that exist.
-    found = [own for own in infer(checkpoint, activation) if own.name.startswith(kind)]
     widths = re.escape(name).replace(",", "[-,]")
-    if found := [
-        own
-        for own in found
-        if re.search(rf"( \d+-{widths}-\d+|:{widths})( |$)", own.name) or not name
-    ]:
+    has_widths = re.compile(rf"( \d+-{widths}-\d+|:{widths})( |$)" if name else "").search
+    inferred = infer(checkpoint, activation)
+    if found := [arch for arch in inferred if arch.name.startswith(kind) and has_widths(arch.name)]:
         return found
     raise InputError(
         f"{checkpoint.name}: is not {f'a whole {spec}' if spec else 'a known architecture'}, or a "

@@ -77,6 +77,5 @@ def relative_distance(origin: State, other: State) -> float:
     if any(origin[name].shape != other[name].shape for name in names):
         return 1
     change = sum(float((other[name] - origin[name]).float().square().sum()) for name in names)
-    return float(
-        (change / sum(float(origin[name].float().square().sum()) for name in names)) ** 0.5
-    )
+    size = sum(float(origin[name].float().square().sum()) for name in names)
+    return float((change / size) ** 0.5)

@@ -17,7 +17,7 @@ from fuaudit.models.state import State
 HEADS = ("fc", "head", "heads.head", *(f"classifier.{at}" for at in range(6, -1, -1)), "classifier")
 NEAREST = 6
 # Opacus converts BatchNorm to 32 groups, and federated-learning papers mostly use 2.
-GROUPS = (32, 2, 1, 4, 8, 16)
+GROUP_NORMS = {"groups": (32, 2, 1, 4, 8, 16), "channels a group": (16, 8, 4)}
 
 
 def torchvision_model(name: str, classes: int, **options: Any) -> nn.Module:
@@ -65,29 +65,24 @@ def torchvision_variants(name: str, checkpoint: Checkpoint) -> list[Architecture
     if "encoder.pos_embedding" in tensors and "conv_proj.weight" in tensors:
         patches = math.isqrt(tensors["encoder.pos_embedding"].shape[1] - 1)
         options["image_size"] = patches * tensors["conv_proj.weight"].shape[-1]
-    if name in ("googlenet", "inception_v3"):
-        options["aux_logits"] = any(key.lower().startswith("aux") for key in tensors)
     changes: dict[str, dict[str, Any]] = {"": {}}
     if name in ("googlenet", "inception_v3"):
+        options["aux_logits"] = any(key.lower().startswith("aux") for key in tensors)
         # Loading the pretrained weights switches it on, and it has no tensor.
         changes[", with transform_input"] = {"transform_input": True}
     has_statistics = any("running_" in key for key in tensors) or not checkpoint.is_named
     if "resn" in name and not has_statistics:
-        changes = {
-            f", with GroupNorm of {groups} {unit} in place of BatchNorm": {
-                "norm_layer": partial(_group_norm, groups, unit)
-            }
-            for unit in ("groups", "channels a group")
-            for groups in (GROUPS if unit == "groups" else (16, 8, 4))
-        }
+        changes = {}
+        for unit, counts in GROUP_NORMS.items():
+            for count in counts:
+                change = f", with GroupNorm of {count} {unit} in place of BatchNorm"
+                changes[change] = {"norm_layer": partial(_group_norm, count, unit)}
     build = partial(torchvision_model, name, head_shape(checkpoint)[0], **options)
-    return [
-        architecture
-        for change, more in changes.items()
-        for architecture in _with_stem(
-            Architecture(f"torchvision:{name}{change}", partial(build, **more)), name, tensors
-        )
-    ]
+    variants = []
+    for change, more in changes.items():
+        plain = Architecture(f"torchvision:{name}{change}", partial(build, **more))
+        variants += _with_stem(plain, name, tensors)
+    return variants
 
 
 def _group_norm(count: int, unit: str, channels: int) -> nn.Module:

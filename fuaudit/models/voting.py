@@ -24,7 +24,8 @@ class Voting(nn.Module):
     def __init__(self, backbone: nn.Module, shards: int) -> None:
         """`backbone` is a classifier, which loses its last dense layer."""
         super().__init__()
-        dense = [own for own in backbone.named_modules() if isinstance(own[1], nn.Linear)]
+        layers = backbone.named_modules()
+        dense = [(name, layer) for name, layer in layers if isinstance(layer, nn.Linear)]
         if not dense or backbone._forward_hooks:
             raise InputError("fedwiper needs a model whose last dense layer gives its logits.")
         name, head = dense[-1]
@@ -42,5 +43,5 @@ class Voting(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """The log of the mean softmax."""
         features = self.backbone(x)
-        each = torch.stack([shard(features).log_softmax(1) for shard in self.shards], 2)
-        return (each + (self.votes / self.votes.sum()).log()).logsumexp(2)
+        log_probs = torch.stack([shard(features).log_softmax(1) for shard in self.shards], 2)
+        return (log_probs + (self.votes / self.votes.sum()).log()).logsumexp(2)
