@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import torch
@@ -25,7 +25,7 @@ class Bridge:
         if hasattr(strategy, "aggregate_train"):
             inner = getattr(strategy, "strategy", strategy)
             key = getattr(inner, "weighted_by_key", "num-examples")
-            self._watch(strategy, "train", self._of_arrays, lambda own: self._messages(own, key))
+            self._watch(strategy, "train", self._of_arrays, partial(self._messages, key))
         elif not hasattr(strategy, "aggregate_fit"):
             raise InputError(f"{type(strategy).__name__}: is no Flower strategy. Give one.")
         elif self.names is None:
@@ -40,9 +40,8 @@ class Bridge:
         state_of: Callable[[Any], State],
         read: Callable[[Iterable[Any]], Replies],
     ) -> None:
-        configure, aggregate = (
-            getattr(strategy, f"{v}_{step}") for v in ("configure", "aggregate")
-        )
+        configure = getattr(strategy, f"configure_{step}")
+        aggregate = getattr(strategy, f"aggregate_{step}")
 
         @wraps(configure)
         def configuring(*args: Any, **named: Any) -> Any:
@@ -56,9 +55,9 @@ class Bridge:
             key = [*call.arguments][1]
             call.arguments[key] = list(call.arguments[key])
             # Read first: some strategies clip the replies in place.
-            answered = read(call.arguments[key])
-            models = {name: (state, size) for name, state, size in answered}
-            if len(models) < len(answered):
+            replies = read(call.arguments[key])
+            models = {name: (state, size) for name, state, size in replies}
+            if len(models) < len(replies):
                 raise InputError(f"Two clients have the same {self.name_key}. Give each its own.")
             outcome = aggregate(*call.args, **call.kwargs)
             self.recorder.end_round(models, None if outcome[0] is None else state_of(outcome[0]))
@@ -85,27 +84,24 @@ class Bridge:
             )
         return dict(zip(self.names, tensors, strict=True))
 
-    def _messages(self, messages: Iterable[Any], weight_key: str) -> Replies:
+    def _messages(self, weight_key: str, messages: Iterable[Any]) -> Replies:
         replies = []
         for message in messages:
             if not message.has_error():
                 content = message.content
                 records = [*content.config_records.values(), *content.metric_records.values()]
                 facts = {key: value for record in records for key, value in record.items()}
-                arrays = {k: a for own in content.array_records.values() for k, a in own.items()}
+                arrays = {k: a for part in content.array_records.values() for k, a in part.items()}
                 name = self._name(message.metadata.src_node_id, facts)
                 replies.append((name, self._of_arrays(arrays), facts.get(weight_key, 1)))
         return replies
 
     def _results(self, results: Iterable[Any]) -> Replies:
-        return [
-            (
-                self._name(proxy.cid, own.metrics),
-                self._of_parameters(own.parameters),
-                own.num_examples,
-            )
-            for proxy, own in results
-        ]
+        replies = []
+        for proxy, result in results:
+            name = self._name(proxy.cid, result.metrics)
+            replies.append((name, self._of_parameters(result.parameters), result.num_examples))
+        return replies
 
     def _name(self, node: object, facts: Mapping[str, Any]) -> str:
         if self.name_key and self.name_key not in facts:

@@ -26,7 +26,7 @@ LOCK = f"{PRIVATE}/lock"
 
 
 class Contents(BaseModel):
-    """The file that vouches for the folder's history."""
+    """The folder's index file, which holds the hashes of its history."""
 
     file: ClassVar[str]
 
@@ -48,8 +48,8 @@ class Contents(BaseModel):
             text = path.read_bytes()
             if (found := Version.model_validate_json(text).format) not in (1, FORMAT):
                 raise InputError(
-                    f"{path}: has format {found}, and this fuaudit reads 1 and {FORMAT}. Upgrade "
-                    "it."
+                    f"{path}: has format {found}, and this fuaudit reads 1 and {FORMAT}. "
+                    "Upgrade it."
                 )
             return cls.model_validate_json(text)
 
@@ -63,12 +63,12 @@ def holds_recording(folder: Path) -> bool:
 
 
 def history_files(folder: Path) -> list[Path]:
-    """With any that an interruption left half written."""
+    """Includes any that an interruption left half written."""
     return sorted((folder / HISTORY).glob("*round-*.safetensors*"))
 
 
 def leftovers(folder: Path) -> list[Path]:
-    """What interrupted commands left behind. Only the lock's holder may take them for that."""
+    """What interrupted commands left behind. Hold the lock, or these may still be in use."""
     patterns = [f"{UNFINISHED}/*", f"{PRIVATE}/**/.*.partial", f"{HISTORY}/.*.partial"]
     patterns += [".*.safetensors.*.partial", f".{SETTINGS_FILE}.*.partial"]
     return sorted({path for pattern in patterns for path in folder.glob(pattern)})

@@ -29,7 +29,7 @@ RESTORE = "Restore it from a backup: without it, deleted records could come back
 class Entry(BaseModel):
     number: int = 0
     sha256: str = ""
-    """Of the model. In format 1 it is the entry's file name."""
+    """The model's hash. In format 1 it is the entry's file name."""
     method: str
     settings: dict[str, Any]
     terms: list[str]
@@ -49,13 +49,8 @@ class Entry(BaseModel):
     is_experiment: bool = False
 
     @property
-    def is_served(self) -> bool:
-        """Whether later models must keep its records out."""
-        return not self.is_upload and not self.is_experiment
-
-    @property
     def request(self) -> Request:
-        rows, set_aside = (np.array(own or [], np.int64) for own in (self.rows, self.set_aside))
+        rows, set_aside = np.array(self.rows, np.int64), np.array(self.set_aside or [], np.int64)
         return Request(self.terms, rows, np.array(self.kind), set_aside=set_aside)
 
 
@@ -96,7 +91,8 @@ class Ledger:
 
     @property
     def served(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.is_served]
+        """The entries whose records all later models must keep out."""
+        return [entry for entry in self.entries if not (entry.is_upload or entry.is_experiment)]
 
     @cached_property
     def deleted(self) -> Request | None:
@@ -104,15 +100,15 @@ class Ledger:
         return joined(self.served)
 
     def returning(self, without: Rows) -> Rows:
-        """The deleted rows that a model would hold, if it were without only these."""
+        """The deleted rows that would come back in a model that leaves out only `without`."""
         return np.setdiff1d(self.deleted.rows, without) if self.deleted else without[:0]
 
     def is_kept_by(self, request: Request) -> bool:
-        """Whether a model without this request's records is without all the deleted ones."""
+        """Whether the request covers every row that was deleted earlier."""
         return not len(self.returning(request.rows))
 
     def entry_of(self, model: str) -> Entry | None:
-        """The last for the model with this hash. If it answers several requests, it has all."""
+        """The latest entry for the model with this hash, with all that model's requests merged."""
         same = [entry for entry in self.entries if entry.sha256 == model]
         if not (whole := joined(same)):
             return None
@@ -126,8 +122,8 @@ class Ledger:
         return reduce(np.intersect1d, rows) if rows else np.arange(0)
 
     def start_of(self, entry: Entry) -> Entry | None:
-        earlier = (own for own in reversed(self.served) if own.number < entry.number)
-        return next((own for own in earlier if own.sha256 == entry.start), None)
+        earlier = (served for served in reversed(self.served) if served.number < entry.number)
+        return next((served for served in earlier if served.sha256 == entry.start), None)
 
     def file_of(self, entry: Entry) -> Path | None:
         """Where its model lies now, if that is where it was written or in the run's folder."""

@@ -18,7 +18,7 @@ from fuaudit.settings_file import with_paths, within
 from fuaudit.simulation.families import family_of
 from fuaudit.simulation.federated.fedavg import Scheme
 
-# With the row that can give the name back, for as long as the data has it.
+# A purged name. It can be read back from the row that it gives, while the data still has that row.
 _BLANK = re.compile(r"<purged \d+(?: of row (\d+))?>")
 
 
@@ -60,7 +60,7 @@ class Manifest(Contents):
         return bool(self.secret) and self.trained_in_format == 1
 
     def settings(self, folder: Path) -> Settings:
-        """With paths from the current folder, where the manifest has them from the run's."""
+        """With paths relative to the current folder. The manifest's are relative to the run's."""
         stored = Settings(data=self.data, model=self.model, training=self.training)
         return with_paths(stored, within(folder))
 
@@ -79,13 +79,12 @@ class Manifest(Contents):
             rows = np.flatnonzero(deleted & ~erased)
             row_of = dict(zip(found[rows].tolist(), rows.tolist(), strict=True))
             for at in set(range(len(names))) - kept[tuple(names)]:
-                names[at] = (
-                    f"<purged {at} of row {row_of[at]}>" if at in row_of else f"<purged {at}>"
-                )
+                origin = f" of row {row_of[at]}" if at in row_of else ""
+                names[at] = f"<purged {at}{origin}>"
         return blanked
 
     def with_names_of(self, data: Dataset, erased: Mask) -> Self:
-        """With those blanks filled in that the data can still fill, so that it is fed as before."""
+        """With the purged names that the data still has restored, so the encoding is unchanged."""
         filled = self.model_copy(deep=True)
         for column, names in filled._names(data):
             for at, blank in enumerate(map(_BLANK.fullmatch, names)):

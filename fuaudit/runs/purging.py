@@ -25,7 +25,7 @@ PURGED_TERM = "a purged request"
 
 
 def give_up_history(folder: Path, contents: Manifest | Recording) -> None:
-    """Before its files go, so that nothing asks for them."""
+    """Mark the history as purged. Call it before deleting the files, so nothing looks for them."""
     contents.history_sha256, contents.is_purged = [], True
     # With the old secret, a guess at a deleted record could be checked against the noise.
     if isinstance(contents, Manifest) and contents.secret:
@@ -43,8 +43,8 @@ def purge_client_names(folder: Path, ledger: Ledger) -> None:
 
 
 def purge_records(folder: Path, ledger: Ledger, source: str | None) -> tuple[RunData, int]:
-    """From the run's copy of the data, its roster and its lists of names. Also gives how many of
-    them the data itself still has."""
+    """Remove the deleted records from the run's copy of the data, its roster and its lists of
+    names. Also returns how many of them the source data still has."""
     found = read_run_data(folder, Manifest.read(folder), source)
     upgrade(folder, found.roster)
     manifest, deleted = Manifest.read(folder), _deleted(found, ledger)
@@ -53,16 +53,15 @@ def purge_records(folder: Path, ledger: Ledger, source: str | None) -> tuple[Run
         write_whole(copy, serialised(found.data, ~deleted & ~found.split.erased))
         found = read_run_data(folder, manifest, None)
     erased = found.split.erased
-    found.manifest.model_copy(update={"data_sha256": ""}).without_names_of(
-        found.data, deleted, erased
-    ).write(folder)
+    blanked = found.manifest.without_names_of(found.data, deleted, erased)
+    blanked.model_copy(update={"data_sha256": ""}).write(folder)
     digests = np.where(deleted | erased, PURGED, found.roster.digests)
     replace(found.roster, digests=digests).write(folder)
     return found, len(found.source) - int(np.sum(~deleted & ~erased))
 
 
 def _deleted(found: RunData, ledger: Ledger) -> Mask:
-    """With the same people's records that were set aside, which the model never saw."""
+    """The deleted training records, and the same people's records that were set aside."""
     split, deleted = found.split, np.zeros(len(found.data), bool)
     for entry in ledger.served:
         deleted[entry.rows] = deleted[entry.request.set_aside] = True
@@ -77,7 +76,5 @@ def _deleted(found: RunData, ledger: Ledger) -> Mask:
 
 def redacted(entry: Entry, private_settings: set[str]) -> Entry:
     """With only row numbers left to say whom it was about."""
-    settings = {
-        name: value for name, value in entry.settings.items() if name not in private_settings
-    }
+    settings = {key: value for key, value in entry.settings.items() if key not in private_settings}
     return entry.model_copy(update={"terms": [PURGED_TERM], "settings": settings})

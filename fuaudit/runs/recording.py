@@ -26,9 +26,9 @@ from fuaudit.settings import TrainingOptions
 from fuaudit.settings_file import write_settings
 from fuaudit.simulation.federated.history import Round, StoredHistory
 
-# Of the weights' length: averaging in another order rounds differently.
+# Tolerance as a share of the weights' norm: averaging in another order rounds differently.
 ROUNDING = 5e-7
-# Of a round's step, for half precision.
+# Tolerance as a share of a round's step, for half precision.
 UNEXPLAINED = 0.02
 
 
@@ -37,7 +37,7 @@ class Recording(Contents):
 
     strategy: str
     sizes: dict[str, float] = Field(default_factory=dict)
-    """What each client last weighed, by its name. Its place here is its number in the history."""
+    """Each client's latest averaging weight, by name. Its position is its number in the history."""
     updates: int = 0
     obstacle: str | None = None
     """Why the history cannot take a client out again."""
@@ -59,9 +59,8 @@ class Recorder:
             check_unused(folder, False, "Record in another folder.")
             self.recording = Recording(strategy=strategy)
         self.folder, self.strategy, self.recipe = folder, strategy, recipe
-        self.history = StoredHistory(
-            folder / HISTORY, self.recording.history_sha256, torch.device("cpu")
-        )
+        hashes = self.recording.history_sha256
+        self.history = StoredHistory(folder / HISTORY, hashes, torch.device("cpu"))
         self.model: State = {}
 
     def begin_round(self, sent: State) -> None:
@@ -127,7 +126,7 @@ class Recorder:
         sizes = self.recording.sizes
         sizes.update({name: size for name, (_, size) in replies.items()})
         numbers = {name: number for number, name in enumerate(sizes)}
-        models = [self._fitting(f"client {name}", own) for name, (own, _) in replies.items()]
+        models = [self._fitting(f"client {name}", model) for name, (model, _) in replies.items()]
         updates = differences(models, self.model) if models else {}
         weights = torch.tensor([float(sizes[name]) for name in replies])
         weights /= weights.sum()
@@ -137,26 +136,26 @@ class Recorder:
             self._note(
                 f"{self.strategy} does more than average the models, or rounds them coarsely"
             )
-        if len(models) > 1 and not any(_distance(own, models[0]) for own in models[1:]):
+        if len(models) > 1 and not any(_distance(model, models[0]) for model in models[1:]):
             self._note("all the clients' models were the same, as under secure aggregation")
         return Round(result, [numbers[name] for name in replies], weights, updates)
 
     def _fitting(self, sender: str, state: State) -> State:
         """In the first model's types: averaging turns counters into floats."""
-        shapes = [{name: t.shape for name, t in own.items()} for own in (state, self.model)]
+        shapes = [{name: t.shape for name, t in model.items()} for model in (state, self.model)]
         if odd := sorted({name for name, _ in shapes[0].items() ^ shapes[1].items()}):
             raise InputError(
                 f"{self.folder}: the model of {sender} differs from the first one in "
                 f"{some(odd, 3)}. Only a federation that exchanges whole models can be recorded."
             )
-        return {name: state[name].to(own.dtype) for name, own in self.model.items()}
+        return {name: state[name].to(tensor.dtype) for name, tensor in self.model.items()}
 
     def _note(self, obstacle: str) -> None:
         self.recording.obstacle = self.recording.obstacle or obstacle
 
 
 def _floats(state: State) -> State:
-    return {name: own.double() for name, own in state.items() if own.is_floating_point()}
+    return {name: tensor.double() for name, tensor in state.items() if tensor.is_floating_point()}
 
 
 def _distance(first: State, second: State) -> float:
@@ -164,7 +163,7 @@ def _distance(first: State, second: State) -> float:
 
 
 def _is_near(first: State, second: State, rounding: float, start: State | None) -> bool:
-    """A step from `start` may be a little off."""
+    """Equal within `rounding` times the norm, plus a share of the step from `start`, if given."""
     length = _distance(first, {name: torch.zeros(()) for name in first})
     slack = UNEXPLAINED * _distance(first, start) if start else 0
     return _distance(first, second) <= rounding * length + slack
@@ -175,12 +174,11 @@ def _is_close(first: State, second: State) -> bool:
 
 
 def _is_mean(mean: State, result: State, start: State, clients: int) -> bool:
-    """Tensor by tensor, since in one sum BatchNorm's variances could drown all the weights. One
-    that hardly moves is all rounding, so only the matrices together must keep single precision."""
+    """Checks each tensor apart, since BatchNorm's variances could dominate a joint norm. One that
+    hardly moves is all rounding error, so only the matrices together must keep single precision."""
     matrices = {name: tensor for name, tensor in mean.items() if tensor.ndim > 1}
+    ulps = max(4, clients / 2)
     return _is_near(matrices, result, ROUNDING, start) and all(
-        _is_near(
-            {name: t}, result, max(4, clients / 2) * torch.finfo(result[name].dtype).eps, start
-        )
-        for name, t in mean.items()
+        _is_near({name: tensor}, result, ulps * torch.finfo(result[name].dtype).eps, start)
+        for name, tensor in mean.items()
     )

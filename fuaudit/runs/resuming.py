@@ -36,9 +36,8 @@ class Unfinished:
     def __init__(self, run: Run) -> None:
         self.run, self.folder, self.rounds = run, run.folder / UNFINISHED, -1
         planned = run.manifest.model_dump(exclude={"secret", "history_sha256", "has_usual_request"})
-        self.key = key_of(
-            planned, run.roster.data_sha256, run.learner.fingerprint(run.federation.rows)
-        )
+        fingerprint = run.learner.fingerprint(run.federation.rows)
+        self.key = key_of(planned, run.roster.data_sha256, fingerprint)
         self.model: State | None = None
         if reached := self._reached():
             self.rounds = reached.rounds
@@ -46,7 +45,7 @@ class Unfinished:
             run.resume(reached.history_sha256, reached.secret)
 
     def _path(self, rounds: int) -> Path:
-        # In turn, so that the last model stays whole until the next one is on record.
+        # Two files alternate, so that the last model stays whole until the next one is recorded.
         return self.folder / f"model-{rounds % 2}.safetensors"
 
     def _reached(self) -> _Reached | None:
@@ -54,9 +53,9 @@ class Unfinished:
             reached = _Reached.model_validate_json((self.folder / "reached.json").read_bytes())
         except (OSError, ValidationError):
             return None
-        files = {self.run.history.path(at): own for at, own in enumerate(reached.history_sha256)}
+        files = {self.run.history.path(at): sha for at, sha in enumerate(reached.history_sha256)}
         files[self._path(reached.rounds)] = reached.model_sha256
-        is_whole = all(path.exists() and sha256(path) == own for path, own in files.items())
+        is_whole = all(path.exists() and sha256(path) == sha for path, sha in files.items())
         return reached if is_whole and reached.key == self.key else None
 
     def program(self) -> Program[State]:
@@ -85,7 +84,7 @@ class Unfinished:
             write_whole(self.folder / "reached.json", reached.model_dump_json())
 
     def finish(self, before: State) -> None:
-        # So that a rerun knows the before model for its own, should the manifest not follow.
+        # Lets a rerun recognise the before model, if this run dies before it writes its manifest.
         save_tensors(self.folder / "trained.safetensors", before)
         self.run.finish(before)
         for path in leftovers(self.run.folder):

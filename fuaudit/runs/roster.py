@@ -11,7 +11,6 @@ import safetensors.numpy
 from fuaudit.arrays import Array, Mask, Rows
 from fuaudit.data.cells import canonical
 from fuaudit.data.dataset import Dataset
-from fuaudit.data.tables import column_key
 from fuaudit.errors import InputError, reading
 from fuaudit.files import write_whole
 from fuaudit.runs.folder import ROSTER
@@ -22,7 +21,7 @@ PURGED = 0
 @dataclass(frozen=True)
 class Roster:
     digests: Array
-    """Of each of the run's records, or `PURGED`."""
+    """A hash of each of the run's records, or `PURGED`."""
     places: Rows
     """Each one's row, or -1, in the data that has the hash `data_sha256`."""
     data_sha256: str
@@ -73,16 +72,13 @@ class Roster:
 
 
 def _numbered(digests: Array) -> pd.MultiIndex:
-    """With how many equal ones come before each."""
+    """Each digest paired with its occurrence number, so that duplicates become unique keys."""
     return pd.MultiIndex.from_arrays([digests, pd.Series(digests).groupby(digests).cumcount()])
 
 
 def record_digests(data: Dataset) -> Array:
-    """They outlast saving the file again, in any form and with its columns in any order."""
-    columns = [data.labels]
-    if isinstance(data.features, pd.DataFrame):
-        columns += [data.features[name] for name in sorted(data.features, key=column_key)]
-    cells = np.column_stack([_cell_digests(column) for column in columns])
+    """A hash per record, independent of the file format and column order."""
+    cells = np.column_stack([_cell_digests(column) for column in data.sorted_columns])
     records = (row.tobytes() for row in cells)
     if not isinstance(data.features, pd.DataFrame):
         records = (x.tobytes() + y for x, y in zip(data.features, records, strict=True))
@@ -90,7 +86,7 @@ def record_digests(data: Dataset) -> Array:
 
 
 def _cell_digests(column: pd.Series) -> Array:
-    """A number has the same one in a column of text, since erasing rows can change its type."""
+    """A number hashes the same in a text column, since erasing rows can change a column's type."""
     if pd.api.types.is_numeric_dtype(column):
         return _number_bits(column.to_numpy(float))
     codes, distinct = pd.factorize(column)

@@ -83,13 +83,12 @@ class Run:
             family.shared_out(len(self.federation.clients))
             return family
         architecture = for_data(model, records.shape, len(encoding.classes))
-        with running(
-            f"{self.data.name}: its records do not fit {model}", "Choose another --model."
-        ):
+        misfit = f"{self.data.name}: its records do not fit {model}"
+        with running(misfit, "Choose another --model."):
             architecture = reading_logits(architecture, records.x[:2], len(encoding.classes))
-        if self.manifest.training.epsilon and (
-            has_batch_norm(architecture.template) or self.manifest.training.scheme != Scheme.name
-        ):
+        is_plain = self.manifest.training.scheme == Scheme.name
+        is_private = bool(self.manifest.training.epsilon)
+        if is_private and (has_batch_norm(architecture.template) or not is_plain):
             raise InputError(
                 "Differential privacy needs plain FedAvg, and a model without BatchNorm, whose "
                 "statistics would escape it. Choose another --model or scheme."
@@ -101,7 +100,7 @@ class Run:
         return self.federation_under(self.manifest.training)
 
     def federation_under(self, training: TrainingOptions) -> Federation:
-        spare = self.split.rows(Role.SHADOW)
+        spare, is_family = self.split.rows(Role.SHADOW), family_of(self.manifest.model.name)
         plain = Federation(
             self.split.clients(),
             recipe_of(training),
@@ -110,9 +109,7 @@ class Run:
             training.participation,
             server=self.split.rows(Role.SERVER),
             spare=by_group(spare, self.split.client[spare]),
-            scheme=OwnTraining()
-            if family_of(self.manifest.model.name)
-            else parse_scheme(training.scheme),
+            scheme=OwnTraining() if is_family else parse_scheme(training.scheme),
         )
         return protected(plain, training, self.manifest.secret)
 
@@ -128,12 +125,8 @@ class Run:
 
     @cached_property
     def history(self) -> StoredHistory:
-        return StoredHistory(
-            self.folder / HISTORY,
-            self.manifest.history_sha256,
-            self.learner.device,
-            self.manifest.training.history,
-        )
+        hashes, kept = self.manifest.history_sha256, self.manifest.training.history
+        return StoredHistory(self.folder / HISTORY, hashes, self.learner.device, kept)
 
     def before(self) -> State:
         path = self.folder / BEFORE
@@ -145,7 +138,7 @@ class Run:
 
     def resume(self, history_sha256: list[str], secret: int) -> None:
         self.manifest.history_sha256[:], self.manifest.secret = history_sha256, secret
-        # It was made with another secret.
+        # The cached federation was made with another secret.
         vars(self).pop("federation", None)
 
     def finish(self, before: State) -> None:
@@ -171,7 +164,7 @@ def recipe_of(training: TrainingOptions) -> Recipe:
 
 
 def open_run(folder: Path, settings: Settings, device: torch.device) -> Run:
-    """`settings` may say where the data has moved to, and must vouch for any code."""
+    """`settings` may say where the data has moved to, and must name the run's user code, if any."""
     manifest = Manifest.read(folder)
     stored = manifest.settings(folder)
     model = str(stored.model.name)

@@ -25,7 +25,7 @@ from fuaudit.runs.roster import Roster
 @dataclass(frozen=True)
 class RunData:
     manifest: Manifest
-    """With the names that the data gives back."""
+    """With the purged names that the data still has restored."""
     data: Dataset
     split: Split
     source: Dataset
@@ -92,7 +92,7 @@ def serialised(data: Dataset, kept: Mask | None = None) -> bytes:
 
 
 def upgrade(folder: Path, roster: Roster) -> None:
-    """From format 1, which had one hash for all the records. The caller holds the lock."""
+    """Upgrade from format 1, which had one hash for all the records. The caller holds the lock."""
     if (stored := Manifest.read(folder)).data_sha256:
         roster.write(folder)
         stored.model_copy(update={"data_sha256": ""}).write(folder)
