@@ -1,4 +1,4 @@
-"""How a foreign model is built and fed, or why that cannot be settled."""
+"""Detecting an external model's architecture and preprocessing, or saying why that fails."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from fuaudit.models.checkpoints import Checkpoint
 from fuaudit.models.loading import weights_for
 from fuaudit.models.state import size_in_bytes
 from fuaudit.seeds import generator
-from fuaudit.settings import Settings
+from fuaudit.settings import DataOptions, Settings
 from fuaudit.sources.detection import prechecks
 from fuaudit.sources.detection.preprocessing import TableFeedings, feedings, other_normalisations
 from fuaudit.sources.detection.sets import Sets
@@ -42,46 +42,35 @@ class ExternalPair:
 def detect(
     pair: ExternalPair, settings: Settings, device: torch.device, problems: Problems
 ) -> tuple[Trial, list[str]]:
-    """How the model is built and fed, and notes on what the data left open."""
+    """The architecture and preprocessing that fit best, and notes on what the data left open."""
     sets, data, rng = pair.sets, settings.data, generator(settings.audit.seed, "trials")
-    candidates = [Candidate(own, weights_for(own, pair.before)) for own in pair.architectures]
+    candidates = [Candidate(arch, weights_for(arch, pair.before)) for arch in pair.architectures]
     is_large = size_in_bytes(candidates[0].before) > LARGE_MODEL
     most = TRIAL_RECORDS_IF_LARGE if is_large else TRIAL_RECORDS
     seen, unseen = (rng.permutation(rows)[:most] for rows in (sets.seen, sets.unseen))
     trials = Trials(sets, seen, unseen, data.classes, device)
     table = None
     if pair.transform:
-        ways = [transformed(sets, data.drop, data.normalize, pair.transform)]
+        preprocessings = [transformed(sets, data.drop, data.normalize, pair.transform)]
     elif isinstance(sets.data.features, pd.DataFrame):
         table = TableFeedings(sets, data)
-        ways = [*table.of(table.layouts())]
+        preprocessings = [*table.of(table.layouts())]
     else:
-        ways = feedings(sets, data)
+        preprocessings = feedings(sets, data)
     try:
-        trial, equals, rivals = trials.choose(candidates, ways)
+        trial, equals, alternatives = trials.choose(candidates, preprocessings)
     except InputError as error:
         shifted = table and shifted_inputs(table, trials, candidates[0], None).fault
         raise InputError(f"{shifted} Otherwise: {error}" if shifted else str(error)) from error
     files = sets.files_of(trials.rows)
     fault = reordered = prechecks.labels_out_of_order(trial, files)
     if not fault and not pair.transform and not trial.candidate.takes_words:
-        layout = trial.feeding.description.partition(", numbers")[0]
-        others = [
-            (other, option)
-            for option in other_normalisations(sets)
-            for way in feedings(sets, data.under({"normalize": option}))
-            if way.description == layout or (way.description == trial.feeding.description)
-            for other in trials.run(trial.candidate, [way])
-        ]
-        if others:
-            other, option = min(others, key=lambda found: trials.score(found[0]))
-            fault = prechecks.better_normalised(trials, trial, other, option, files)
+        fault = _normalisation_fault(trials, trial, data, files)
     chance = prechecks.near_chance(trial, pair.before.name, files)
     if chance and not fault and len(trial.classes) == 2:
-        # With two classes reversed, the worst way of feeding the model looks like the best.
-        reverse = Trials(sets, seen, unseen, trial.classes[::-1], device).choose(candidates, ways)[
-            0
-        ]
+        # With two classes reversed, the worst preprocessing looks like the best.
+        reversed_trials = Trials(sets, seen, unseen, trial.classes[::-1], device)
+        reverse, _, _ = reversed_trials.choose(candidates, preprocessings)
         if not prechecks.near_chance(reverse, pair.before.name, files):
             fault = reordered = prechecks.reorder(files, reverse.classes)
     notes = []
@@ -96,25 +85,36 @@ def detect(
             )
     problems.add(chance)
     problems.add(fault)
-    if rivals and not (fault or chance):
-        options = some(
-            dict.fromkeys(
-                f"{t.architecture.name} {t.feeding.description}".strip() for t in [trial, *rivals]
-            ),
-            3,
-        )
+    if alternatives and not (fault or chance):
+        options = some(dict.fromkeys(tied.name for tied in [trial, *alternatives]), 3)
         problems.add(
             f"{pair.before.name}: the data does not settle how to run it ({options}). Say which, "
             "with --activation, --model, --normalize or --transform."
         )
-    names = (own.architecture.name for own in equals if own.candidate is not trial.candidate)
+    names = (equal.architecture.name for equal in equals if equal.candidate is not trial.candidate)
     if alike := [*dict.fromkeys(name.partition(" with ")[2] for name in names)]:
         notes.append(f"The model computes nearly the same, and fits as well, with {some(alike)}.")
     return trial, notes
 
 
+def _normalisation_fault(trials: Trials, trial: Trial, data: DataOptions, files: str) -> str | None:
+    """Whether the same layout fits far better with another `--normalize`."""
+    description = trial.preprocessing.description
+    others = [
+        (other, option)
+        for option in other_normalisations(trials.sets)
+        for preprocessing in feedings(trials.sets, data.under({"normalize": option}))
+        if preprocessing.description in (description, description.partition(", numbers")[0])
+        for other in trials.run(trial.candidate, [preprocessing])
+    ]
+    if not others:
+        return None
+    other, option = min(others, key=lambda found: trials.score(found[0]))
+    return prechecks.better_normalised(trials, trial, other, option, files)
+
+
 def records_for(trial: Trial, sets: Sets) -> Records:
-    x = trial.candidate.typed(trial.feeding.encode(np.arange(len(sets.data))))
+    x = trial.candidate.typed(trial.preprocessing.encode(np.arange(len(sets.data))))
     return Records(x, torch.from_numpy(positions(sets.data.labels, trial.classes)), sets.data)
 
 
@@ -122,8 +122,8 @@ def described(trial: Trial) -> str:
     text = f"The model is read as {trial.architecture.name}"
     if trial.reading != "logits":
         text += f", returning {trial.reading}"
-    if trial.feeding.description:
-        text += f", fed {trial.feeding.description}"
+    if trial.preprocessing.description:
+        text += f", fed {trial.preprocessing.description}"
     if not all(name == str(at) for at, name in enumerate(trial.classes)):
         text += f", with the classes {some(trial.classes, 4)}"
     return f"{text}.".replace("....", "...")

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fuaudit.arrays import Rows
 from fuaudit.data.cells import commonest_spellings, spelling
 from fuaudit.data.encoding import positions
 from fuaudit.errors import InputError, some
@@ -13,7 +12,7 @@ from fuaudit.sources.detection.sets import Sets
 
 
 def class_orders(sets: Sets, outputs: int, classes: Sequence[str]) -> list[list[str]]:
-    """The count comes from the model, since the files may lack a class."""
+    """The possible orders of the classes. `outputs` is the model's: the files may lack a class."""
     labels = sets.data.labels
     if classes and len(classes) != outputs:
         raise InputError(f"--classes: names {len(classes)}, but the model has {outputs}. Name all.")
@@ -24,12 +23,11 @@ def class_orders(sets: Sets, outputs: int, classes: Sequence[str]) -> list[list[
     if not classes and not pd.api.types.is_numeric_dtype(labels) and len(distinct) == outputs:
         orders.append(distinct)
     unknown = [positions(labels, order) < 0 for order in orders]
-    if fitting := [order for order, own in zip(orders, unknown, strict=True) if not own.any()]:
+    if fitting := [order for order, lacks in zip(orders, unknown, strict=True) if not lacks.any()]:
         return fitting
-    rows: Rows = np.flatnonzero(unknown[0])
+    rows = np.flatnonzero(unknown[0])
     raise InputError(
-        f"{sets.files_of(rows)}: the labels {some(map(spelling, labels[rows].unique()), 5)} "
-        f"are out "
-        f"of range for a model with the {outputs} classes {some(orders[0], 5)}. Check --label, or "
-        "name the model's classes in order with --classes A,B,..."
+        f"{sets.files_of(rows)}: the labels {some(map(spelling, labels[rows].unique()), 5)} are "
+        f"out of range for a model with the {outputs} classes {some(orders[0], 5)}. Check --label, "
+        "or name the model's classes in order with --classes A,B,..."
     )

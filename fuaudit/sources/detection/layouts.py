@@ -1,11 +1,9 @@
 """How a table's columns may have become a model's inputs."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from pathlib import Path
-
-import pandas as pd
 
 from fuaudit.data.cells import MISSING
 from fuaudit.data.encoding import Categories, Codes, Column
@@ -20,27 +18,23 @@ def width_of(columns: list[Column]) -> int:
     return sum(column.width for column in columns)
 
 
-def with_categories(
-    columns: list[Column], table: pd.DataFrame, listed: Callable[[pd.Series], list[str]]
-) -> list[Column]:
-    return [
-        Categories(name=c.name, categories=listed(table[c.name]))
-        if isinstance(c, Categories)
-        else c
-        for c in columns
-    ]
+def with_categories(columns: list[Column], lists: Mapping[str, list[str]]) -> list[Column]:
+    """The columns, with new categories for those that `lists` names."""
+    changed = {name: Categories(name=name, categories=listed) for name, listed in lists.items()}
+    return [changed.get(column.name, column) for column in columns]
 
 
 def usual_layouts(columns: list[Column]) -> Iterator[Layout]:
-    if not any(isinstance(column, Categories) for column in columns):
+    lists = {column.name: column.categories for column in columns if isinstance(column, Categories)}
+    if not lists:
         yield "", columns
         return
     blanks = {
         "": {""},
         " but for NA": set(MISSING) - {"?", "-"},
         " but for missing ones": {*MISSING},
+        " and blanks": set(),
     }
-    blanks[" and blanks"] = set()
     orders: dict[str, Callable[[Column], bool]] = {
         "after the numbers": lambda column: isinstance(column, Categories),
         "in place": lambda _: False,
@@ -48,14 +42,8 @@ def usual_layouts(columns: list[Column]) -> Iterator[Layout]:
     }
     seen = set()
     for (missing, blank), first, (where, key) in product(blanks.items(), (0, 1), orders.items()):
-        layout = [
-            Categories(
-                name=c.name, categories=[v for v in c.categories if v.lower() not in blank][first:]
-            )
-            if isinstance(c, Categories)
-            else c
-            for c in sorted(columns, key=key)
-        ]
+        kept = {name: [v for v in lists[name] if v.lower() not in blank][first:] for name in lists}
+        layout = with_categories(sorted(columns, key=key), kept)
         if (inputs := tuple((c.name, *getattr(c, "categories", ())) for c in layout)) not in seen:
             seen.add(inputs)
             yield f"with one-hot categories{missing}{' less the first' * first} {where}", layout

@@ -38,19 +38,18 @@ def near_chance(trial: Trial, before: str, data: str) -> str | None:
     predicts = accuracy - by_luck > 0.05 * (1 - by_luck) or accuracy >= shares.max() - 0.02
     if shares.max() == 1 or (predicts and _ranking(trial) >= CHANCE_AUC):
         return None
+    hint = " If it has BatchNorm, save its statistics too."
     return (
         f"{before}: is {accuracy:.0%} accurate on {data}, which is near chance. The records are "
         "not prepared or labelled as in training: check --normalize, --transform and --classes."
-        + " If it has BatchNorm, save its statistics too."
-        * ("GroupNorm" in trial.architecture.name)
-    )
+    ) + hint * ("GroupNorm" in trial.architecture.name)
 
 
 def labels_out_of_order(trial: Trial, data: str) -> str | None:
     count = trial.logits.shape[1]
     confusion = np.zeros((count, count))
     np.add.at(confusion, (trial.labels, trial.logits.argmax(1)), 1)
-    # Both as a share of each class and in all, so that a model which favours one class is let be.
+    # Tests shares and counts, so that a model that merely favours one class is not flagged.
     label, output = linear_sum_assignment(confusion / (confusion.sum(1, keepdims=True) + 10), True)
     matched, kept = confusion[label, output], confusion.diagonal()
     moved = (label != output) & (matched > 2 * kept + 10) & (matched > confusion.sum(1) / 2)
@@ -67,26 +66,26 @@ def reorder(data: str, order: list[str]) -> str:
 
 
 def better_normalised(
-    trials: Trials, own: Trial, other: Trial, option: str, data: str
+    trials: Trials, chosen: Trial, other: Trial, option: str, data: str
 ) -> str | None:
-    shares = np.bincount(own.labels) / len(own.labels)
-    blind = -np.log(shares[own.labels]).mean()
-    gain = own.losses.mean() - other.losses.mean()
-    clear = gain > 0.1 * min(own.losses.mean(), blind - other.losses.mean())
-    if not (clear and other.losses.mean() < blind and trials.lead(other, own) > 4):
+    shares = np.bincount(chosen.labels) / len(chosen.labels)
+    prior_loss = -np.log(shares[chosen.labels]).mean()
+    loss, other_loss = chosen.losses.mean(), other.losses.mean()
+    clear = loss - other_loss > 0.1 * min(loss, prior_loss - other_loss)
+    if not (clear and other_loss < prior_loss and trials.lead(other, chosen) > 4):
         return None
-    if not 1 - _ranking(other) < 0.9 * (1 - _ranking(own)):
+    if not 1 - _ranking(other) < 0.9 * (1 - _ranking(chosen)):
         # Shifted inputs can merely make up for a model's bias towards one class.
         return None
     return (
         f"{data}: the model fits these records far better with --normalize {option} (loss "
-        f"{other.losses.mean():.2f}, not {own.losses.mean():.2f}). Give the values that training "
-        "used, or your --transform."
+        f"{other_loss:.2f}, not {loss:.2f}). Give the values that training used, or your "
+        "--transform."
     )
 
 
 def swapped(before: Floats, after: Floats, forgotten: int, names: tuple[str, str]) -> str | None:
-    """Margins are of the forget set, then of unseen records like it."""
+    """Each model's margins: on `forgotten` records first, then on unseen records like them."""
 
     def edge(scores: Floats) -> float:
         value, low, high = auc(scores[:forgotten], scores[forgotten:])
@@ -102,11 +101,11 @@ def swapped(before: Floats, after: Floats, forgotten: int, names: tuple[str, str
 
 
 def without_shared(sets: Sets, records: Records, problems: Problems) -> tuple[Sets, list[str]]:
-    """Refuses sets that plainly overlap, and sets aside the odd copy that chance explains."""
+    """Refuses sets that overlap heavily. A few shared records are dropped from one of the sets."""
     prints, rows, notes = records.fingerprints, dict(sets.rows), []
     for role, other in _pairs(sets):
-        own, theirs = pd.Series(prints[rows[role]]), pd.Series(prints[rows[other]])
-        shared = own.isin(theirs)
+        ours, theirs = pd.Series(prints[rows[role]]), pd.Series(prints[rows[other]])
+        shared = ours.isin(theirs)
         if not shared.any():
             continue
         # Where few distinct records exist, copies are the data's nature, and dropping would bias.
@@ -118,16 +117,15 @@ def without_shared(sets: Sets, records: Records, problems: Problems) -> tuple[Se
                 f"not overlap. Remove them from the {other if role == 'forget' else role} set."
             )
         elif natural < MOST_SHARED and (role, other) != ("forget", "retain"):
-            loser, keep = (other, ~theirs.isin(own)) if role == "forget" else (role, ~shared)
+            loser, keep = (other, ~theirs.isin(ours)) if role == "forget" else (role, ~shared)
             rows[loser] = rows[loser][keep.to_numpy()]
             notes.append(f"{np.sum(~keep):,} records shared by {files} left the {loser} set.")
     return replace(sets, rows=rows), notes
 
 
 def _pairs(sets: Sets) -> Iterator[tuple[str, str]]:
-    pairs = [("forget", other) for other in ("shadow", "holdout", "retain")]
-    if sets.suspects_are != "forget":
-        pairs.pop()
+    pairs = [("forget", "shadow"), ("forget", "holdout")]
+    pairs += [("forget", "retain")] if sets.suspects_are == "forget" else []
     pairs += [("shadow", "retain"), ("holdout", "retain"), ("holdout", "shadow")]
     return (pair for pair in pairs if all(len(sets.rows[role]) for role in pair))
 

@@ -1,10 +1,10 @@
-"""The ways in which the user's records may have been fed to their model, the most usual first."""
+"""Candidates for the preprocessing that an external model was trained with, commonest first."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
-from math import isqrt
 from pathlib import Path
 
 import numpy as np
@@ -31,29 +31,22 @@ from fuaudit.sources.detection.layouts import (
     width_of,
     with_categories,
 )
-from fuaudit.sources.detection.scaling import (
-    FITTED,
-    fitting_rows,
-    one_each,
-    rescale,
-    scaling_of,
-    thinned,
-)
+from fuaudit.sources.detection.scaling import FITTED, fitting_rows, one_each, rescale, scaling_of
 from fuaudit.sources.detection.sets import Sets
 
 FITTED_VALUES = 1 << 24
 
 
 @dataclass(frozen=True)
-class Feeding:
+class Preprocessing:
     description: str
     """Empty where the records are fed as they are."""
     encode: Callable[[Rows], Tensor]
     width: int | None = None
-    """Of a table's inputs. A model that refuses one feeding refuses all of that width."""
+    """For a table, the number of inputs. A model that refuses one refuses all of that width."""
 
 
-def feedings(sets: Sets, options: DataOptions) -> list[Feeding]:
+def feedings(sets: Sets, options: DataOptions) -> list[Preprocessing]:
     features, normalize = sets.data.features, options.normalize
     if isinstance(features, pd.DataFrame):
         table = TableFeedings(sets, options)
@@ -64,12 +57,16 @@ def feedings(sets: Sets, options: DataOptions) -> list[Feeding]:
             "--transform`."
         )
     scaling_of(normalize, lambda: encode_array(features[:2]))  # Refuses a bad one at once.
-    fitted_on = thinned(fitting_rows(sets), FITTED_VALUES // features[0].size)
+    fitted_on = _thinned(fitting_rows(sets), FITTED_VALUES // features[0].size)
+
+    def encode(flat_pixels: bool, arrange: Callable[[Tensor], Tensor], rows: Rows) -> Tensor:
+        scaling = scaling_of(normalize, lambda: encode_array(features[fitted_on], flat_pixels))
+        x = rescale(encode_array(features[rows], flat_pixels), scaling)
+        return arrange(torch.from_numpy(x)).contiguous()
+
     return [
-        Feeding(
-            description, partial(_encode_array, features, pixels, normalize, fitted_on, arrange)
-        )
-        for description, pixels, arrange in _arrangements(features)
+        Preprocessing(description, partial(encode, flat_pixels, arrange))
+        for description, flat_pixels, arrange in _arrangements(features)
     ]
 
 
@@ -85,7 +82,7 @@ def other_normalisations(sets: Sets) -> list[str]:
 
 
 def _arrangements(features: Array) -> Iterator[tuple[str, bool, Callable[[Tensor], Tensor]]]:
-    """With whether rows of bytes are pixels."""
+    """Each as its description, whether flat uint8 rows are pixels, and how it reshapes a batch."""
     yield "", False, lambda x: x
     if features.ndim > 2:
         yield "flattened", False, lambda x: x.flatten(1)
@@ -95,36 +92,32 @@ def _arrangements(features: Array) -> Iterator[tuple[str, bool, Callable[[Tensor
         if features.ndim == 3:
             yield "with grey in three channels", False, lambda x: x.expand(-1, 3, -1, -1)
         return
-    side, are_bytes = isqrt(features.shape[1]), features.dtype == np.uint8
+    side, are_bytes = math.isqrt(features.shape[1]), features.dtype == np.uint8
     if are_bytes:
         yield "as pixels, divided by 255", True, lambda x: x
     if side**2 == features.shape[1]:
         yield "as square images", are_bytes, lambda x: x.view(-1, 1, side, side)
 
 
-def _encode_array(
-    features: Array,
-    flat_pixels: bool,
-    normalize: str | None,
-    fitted_on: Rows,
-    arrange: Callable[[Tensor], Tensor],
-    rows: Rows,
-) -> Tensor:
-    scaling = scaling_of(normalize, lambda: encode_array(features[fitted_on], flat_pixels))
-    x = rescale(encode_array(features[rows], flat_pixels), scaling)
-    return arrange(torch.from_numpy(x)).contiguous()
+def _thinned(rows: Rows, most: int) -> Rows:
+    return rows[:: math.ceil(len(rows) / max(most, 100))]
 
 
 class TableFeedings:
-    """Numbers alone are fed as they are. With categories the model cannot have been fed the
-    table, so the usual encodings and scalers are all tried."""
+    """The preprocessing candidates for a table. One of numbers alone is used as it is. One with
+    categories must have been encoded, so the common encodings and scalers are all tried."""
 
     def __init__(self, sets: Sets, options: DataOptions) -> None:
         self.sets, self.options, self.table = sets, options, sets.data.inputs(options.drop)
         self.columns = fit_columns(sets.data.name, self.table)
-        self.encoder = _TableEncoder(sets.data.name, self.table)
-        has_categories = any(isinstance(column, Categories) for column in self.columns)
-        self.guesses_scaler = options.normalize is None and has_categories
+        self._encoded: dict[bytes, tuple[pd.DataFrame, dict[str, Array]]] = {}
+        self.categorical = [c.name for c in self.columns if isinstance(c, Categories)]
+        self.guesses_scaler = options.normalize is None and bool(self.categorical)
+
+    def vocabulary(self, table: pd.DataFrame, listed: Callable[..., list[str]]) -> list[Column]:
+        """The columns, with the categories that `listed` finds in each column of `table`."""
+        lists = {name: listed(table[name]) for name in self.categorical}
+        return with_categories(self.columns, lists)
 
     def layouts(self) -> list[Layout]:
         if self.options.columns:
@@ -133,20 +126,20 @@ class TableFeedings:
         tables = self.table, self.table.iloc[fitting_rows(self.sets)]
         found: list[list[Column]] = []
         for table, listed in product(tables, (commonest_spellings, lambda c: sorted(c.unique()))):
-            vocabulary = with_categories(self.columns, table, listed)
+            vocabulary = self.vocabulary(table, listed)
             found += [vocabulary] * (vocabulary not in found)
         return [layout for vocabulary in found for layout in usual_layouts(vocabulary)]
 
-    def of(self, layouts: Sequence[Layout]) -> Iterator[Feeding]:
+    def of(self, layouts: Sequence[Layout]) -> Iterator[Preprocessing]:
         for (rows, scaled, numbers), (description, unscaled) in product(self._scalers, layouts):
             layout = [numbers.get(column.name, column) for column in unscaled]
-            encode, width = partial(self.encoder.encode, layout), width_of(layout)
-            yield (feeding := Feeding(description + scaled, encode, width))
+            encode, width = partial(self._encode, layout), width_of(layout)
+            yield (preprocessing := Preprocessing(description + scaled, encode, width))
             is_standardised = self.guesses_scaler or self.options.normalize == "standard"
             if description and not scaled and is_standardised:
-                encode = partial(_standardised, feeding, thinned(rows, 20_000))
+                encode = partial(_standardised, preprocessing, _thinned(rows, 20_000))
                 description += ", numbers and categories all standardised"
-                yield Feeding(description, encode, width)
+                yield Preprocessing(description, encode, width)
 
     @cached_property
     def _scalers(self) -> list[tuple[Rows, str, dict[str, Column]]]:
@@ -170,27 +163,21 @@ class TableFeedings:
             scalers.append((rows, description, scaled))
         return scalers
 
-
-def _standardised(feeding: Feeding, fitted_on: Rows, rows: Rows) -> Tensor:
-    scaling = scaling_of("standard", feeding.encode(fitted_on).numpy)
-    return torch.from_numpy(rescale(feeding.encode(rows).numpy(), scaling))
-
-
-class _TableEncoder:
-    """Dozens of layouts are tried on the same few records, and they share their columns."""
-
-    def __init__(self, source: str, table: pd.DataFrame) -> None:
-        self.source, self.table = source, table
-        self.tried: dict[bytes, tuple[pd.DataFrame, dict[str, Array]]] = {}
-
-    def encode(self, layout: list[Column], rows: Rows) -> Tensor:
+    def _encode(self, layout: list[Column], rows: Rows) -> Tensor:
+        """Caches each column: dozens of layouts are tried on the same few records."""
+        source = self.sets.data.name
         if len(rows) * width_of(layout) > FITTED_VALUES // 4:
-            return torch.from_numpy(encode_table(self.source, self.table.iloc[rows], layout))
-        if rows.tobytes() not in self.tried:
-            self.tried[rows.tobytes()] = self.table.iloc[rows], {}
-        table, encoded = self.tried[rows.tobytes()]
+            return torch.from_numpy(encode_table(source, self.table.iloc[rows], layout))
+        if rows.tobytes() not in self._encoded:
+            self._encoded[rows.tobytes()] = self.table.iloc[rows], {}
+        table, encoded = self._encoded[rows.tobytes()]
         names = [column.model_dump_json() for column in layout]
         for name, column in zip(names, layout, strict=True):
             if name not in encoded:
-                encoded[name] = encode_table(self.source, table, [column])
+                encoded[name] = encode_table(source, table, [column])
         return torch.from_numpy(np.hstack([encoded[name] for name in names]))
+
+
+def _standardised(preprocessing: Preprocessing, fitted_on: Rows, rows: Rows) -> Tensor:
+    scaling = scaling_of("standard", preprocessing.encode(fitted_on).numpy)
+    return torch.from_numpy(rescale(preprocessing.encode(rows).numpy(), scaling))

@@ -1,4 +1,4 @@
-"""`--normalize`."""
+"""Scaling the inputs as `--normalize` says."""
 
 from collections.abc import Callable
 
@@ -16,10 +16,6 @@ FITTED = ("standard", "min-max")
 def fitting_rows(sets: Sets) -> Rows:
     """Scalers are usually fitted on the training records. Failing those, all records serve."""
     return sets.seen if len(sets.rows["retain"]) else np.arange(len(sets.data))
-
-
-def thinned(rows: Rows, most: int) -> Rows:
-    return rows[:: -(-len(rows) // max(most, 100))]
 
 
 def scaling_of(normalize: str | None, sample: Callable[[], Array]) -> tuple[Array, Array]:
@@ -53,7 +49,7 @@ def one_each(numbers: Array, columns: int) -> Array:
 
 
 def rescale(x: Array, scaling: tuple[Array, Array]) -> Array:
-    mean, scale = (one_each(own, x.shape[1]).reshape(-1, *[1] * (x.ndim - 2)) for own in scaling)
+    mean, scale = (one_each(part, x.shape[1]).reshape(-1, *[1] * (x.ndim - 2)) for part in scaling)
     x -= mean.astype(np.float32)
     x /= scale.astype(np.float32)
     return x

@@ -40,8 +40,8 @@ class Sets:
         return np.concatenate([self.rows["shadow"], self.rows["holdout"]])
 
     def files_of(self, rows: Rows) -> str:
-        own = (self.names[role] for role in self.names if np.isin(self.rows[role], rows).any())
-        return ", ".join(dict.fromkeys(own))
+        roles = (role for role in self.names if np.isin(self.rows[role], rows).any())
+        return ", ".join(dict.fromkeys(self.names[role] for role in roles))
 
 
 def join(parts: Mapping[str, Dataset], drop: Sequence[str]) -> Sets:
@@ -56,9 +56,9 @@ def join(parts: Mapping[str, Dataset], drop: Sequence[str]) -> Sets:
     problems.raise_any()
     features: pd.DataFrame | Array
     written: dict[str, pd.Series] = {}
-    if {getattr(own, "shape", ())[3:] for own in aligned} == {(), (3,)}:
+    if {getattr(x, "shape", ())[3:] for x in aligned} == {(), (3,)}:
         # A folder may by chance hold only grey images.
-        aligned = [own[..., None].repeat(3, 3) if own.ndim == 3 else own for own in aligned]
+        aligned = [x[..., None].repeat(3, 3) if x.ndim == 3 else x for x in aligned]
     if isinstance(shadow.features, pd.DataFrame):
         features = pd.concat(aligned, ignore_index=True)
         _check_filled(parts.values(), aligned, drop)
@@ -73,70 +73,62 @@ def join(parts: Mapping[str, Dataset], drop: Sequence[str]) -> Sets:
     labels = [part.labels for part in parts.values()]
     for part in parts.values() if pd.api.types.is_numeric_dtype(shadow.values(label)) else ():
         part.values(str(part.labels.name))
-    if len({pd.api.types.is_numeric_dtype(own) for own in labels}) > 1:
-        labels = [own.map(spelling) for own in labels]
+    if len({pd.api.types.is_numeric_dtype(column) for column in labels}) > 1:
+        labels = [column.map(spelling) for column in labels]
 
     sizes = [len(part) for part in parts.values()]
     rows: dict[str, Rows] = dict.fromkeys(("forget", "retain", "holdout"), np.arange(0))
     rows |= zip(parts, np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), strict=True)
-    return Sets(
-        Dataset(
-            shadow.name,
-            features,
-            pd.concat(labels, ignore_index=True).rename(label),
-            written,
-        ),
-        rows,
-        {role: part.name for role, part in parts.items()},
-        np.concatenate([np.arange(size) for size in sizes]),
-        np.zeros(sum(sizes), np.int64),
-    )
+    all_labels = pd.concat(labels, ignore_index=True).rename(label)
+    data = Dataset(shadow.name, features, all_labels, written)
+    names = {role: part.name for role, part in parts.items()}
+    row_in_file = np.concatenate([np.arange(size) for size in sizes])
+    return Sets(data, rows, names, row_in_file, kind=np.zeros(sum(sizes), np.int64))
 
 
 def _like(shadow: Dataset, part: Dataset, drop: Sequence[str]) -> Any:
-    model, own = shadow.features, part.features
-    if isinstance(model, pd.DataFrame) and isinstance(own, pd.DataFrame):
+    """The features of `part`, with the columns and types of the shadow data."""
+    expected, found = shadow.features, part.features
+    if isinstance(expected, pd.DataFrame) and isinstance(found, pd.DataFrame):
+        headers = found.columns
         dropped = set(map(column_key, drop))
         columns = {
-            name: _column_like(shadow.values(name), part, find_column(part.name, own.columns, name))
-            for name in model.columns
+            name: _column_like(shadow.values(name), part, find_column(part.name, headers, name))
+            for name in expected.columns
             if column_key(name) not in dropped
         }
         # Columns that the model is not fed may still name the records to forget.
-        kept = {
-            name: own[c] for name in drop for c in own.columns if column_key(c) == column_key(name)
-        }
+        kept = {name: found[c] for name in drop for c in found if column_key(c) == column_key(name)}
         return pd.DataFrame(columns | kept)
-    if isinstance(model, pd.DataFrame) or isinstance(own, pd.DataFrame):
+    if isinstance(expected, pd.DataFrame) or isinstance(found, pd.DataFrame):
         raise InputError(
             f"{part.name} and {shadow.name}: only one is a table. Give them in one form."
         )
     are_images = all(
-        x.dtype == object or (x.dtype == np.uint8 and x.ndim > 2) for x in (model, own)
+        x.dtype == object or (x.dtype == np.uint8 and x.ndim > 2) for x in (expected, found)
     )
-    same_scale = (model.dtype == np.uint8) == (own.dtype == np.uint8)
-    if not are_images and (own.shape[1:] != model.shape[1:] or not same_scale):
+    same_scale = (expected.dtype == np.uint8) == (found.dtype == np.uint8)
+    if not are_images and (found.shape[1:] != expected.shape[1:] or not same_scale):
         raise InputError(
-            f"{part.name}: has {own.dtype} records of shape {list(own.shape[1:])}, but "
-            f"{shadow.name} has {model.dtype} ones of shape {list(model.shape[1:])}. Save "
-            f"them alike."
+            f"{part.name}: has {found.dtype} records of shape {list(found.shape[1:])}, but "
+            f"{shadow.name} has {expected.dtype} ones of shape {list(expected.shape[1:])}. Save "
+            "them alike."
         )
-    return own
+    return found
 
 
-def _column_like(model: pd.Series, part: Dataset, name: str) -> pd.Series:
-    if pd.api.types.is_numeric_dtype(model):
+def _column_like(expected: pd.Series, part: Dataset, name: str) -> pd.Series:
+    if pd.api.types.is_numeric_dtype(expected):
         return as_numbers(part.name, part.values(name))
     column = part.as_written(name)
     if not pd.api.types.is_numeric_dtype(part.column(name)):
         return column
     # A small file may hold only those codes of a text column that look like numbers.
-    written = {"" if v.lower() in MISSING else canonical(v): v for v in model.unique()}
-    written |= {value: value for value in model.unique()}
+    written = {"" if v.lower() in MISSING else canonical(v): v for v in expected.unique()}
+    written |= {value: value for value in expected.unique()}
     spelt = column.map(spelling)
-    return spelt.map(lambda text: written.get(text, written.get(canonical(text), text))).astype(
-        "str"
-    )
+    matched = spelt.map(lambda text: written.get(text, written.get(canonical(text), text)))
+    return matched.astype("str")
 
 
 def _identifiers(parts: Collection[Dataset], columns: Iterable[str]) -> dict[str, pd.Series]:

@@ -30,7 +30,7 @@ MOST_COMPARED = 200
 CLEAR_LEAD = 3
 # A correlation of margins.
 SAME_OUTPUTS = 0.995
-# Where every other category has this many records, one more is hardly to be expected.
+# A lone category is suspect if every other category has at least this many records.
 COMMON = 100
 # Stands for a category that no record has.
 UNKNOWN = "\0"
@@ -40,9 +40,9 @@ class _Repair(NamedTuple):
     column: str
     vocabulary: list[Column]
     fault: str
-    """What it says of the files, if it is the right one."""
+    """The error to report if this repair turns out to be right."""
     adds: bool = False
-    mends_slip: bool = False
+    mends_typo: bool = False
 
 
 class Shift(NamedTuple):
@@ -55,18 +55,18 @@ def shifted_inputs(
     table: TableFeedings, trials: Trials, candidate: Candidate, chosen: Trial | None
 ) -> Shift:
     """Whether the model may have one category less, or one more, than the files. `chosen` is the
-    best usual feeding, where the model takes any."""
+    best trial without a repair, or None if the model accepted none."""
     faults: dict[str, float] = {}
     doubtful = []
     for repair in () if table.options.columns else _repairs(table):
         layouts = [
             (description, layout)
             for description, layout in usual_layouts(repair.vocabulary)
-            if chosen is None or width_of(layout) == chosen.feeding.width
+            if chosen is None or width_of(layout) == chosen.preprocessing.width
             if not (repair.adds and any(isinstance(column, Codes) for column in layout))
         ]
         tried = trials.run(candidate, table.of(layouts))
-        if not tried or (chosen and any(_feed_alike(trial, chosen) for trial in tried)):
+        if not tried or (chosen and any(_same_logits(trial, chosen) for trial in tried)):
             continue
         best = min(tried, key=trials.score)
         if near_chance(best, "", "") or (chosen and trials.lead(chosen, best) > CLEARLY_BETTER):
@@ -78,56 +78,52 @@ def shifted_inputs(
     return Shift(min(faults, key=faults.__getitem__, default=None), [*dict.fromkeys(doubtful)])
 
 
-def _feed_alike(first: Trial, second: Trial) -> bool:
-    """In all records but one."""
+def _same_logits(first: Trial, second: Trial) -> bool:
+    """On all records but at most one."""
     return bool((first.logits != second.logits).any(1).sum() <= 1)
 
 
 def _matters(repair: _Repair, repaired: Trial, chosen: Trial, trials: Trials) -> bool:
-    """For a repair that the data does not rule out."""
+    """Whether a repair that the data does not rule out changes enough to be reported."""
     gain = trials.score(chosen) - trials.score(repaired)
     if trials.lead(repaired, chosen) > CLEAR_LEAD and gain > SLIGHT:
         return True
-    return not repair.adds and (repair.mends_slip or agreement(repaired, chosen) < SAME_OUTPUTS)
+    return not repair.adds and (repair.mends_typo or agreement(repaired, chosen) < SAME_OUTPUTS)
 
 
 def _repairs(table: TableFeedings) -> Iterator[_Repair]:
-    sets, columns = table.sets, with_categories(table.columns, table.table, commonest_spellings)
-    for at, column in enumerate(columns):
+    sets, columns = table.sets, table.vocabulary(table.table, commonest_spellings)
+    for column in columns:
         if not isinstance(column, Categories):
             continue
         names, found = column.categories, positions(table.table[column.name], column.categories)
-
-        def changed(categories: list[str], at: int = at) -> list[Column]:
-            repaired = columns[at].model_copy(update={"categories": categories})
-            return [*columns[:at], repaired, *columns[at + 1 :]]
-
         is_lone = ~pd.Series(found).duplicated(keep=False).to_numpy()
         common = [names[n] for n in pd.unique(found[~is_lone])[:MOST_COMPARED]]
         lone = {row: names[found[row]] for row in np.flatnonzero(is_lone)[:MOST_COMPARED]}
         is_odd = len(lone) == 1 and np.sort(np.bincount(found))[1:].min(initial=COMMON) >= COMMON
-        slips = {row for row, name in lone.items() if is_odd or _is_slip(name, common)}
-        for row in sorted(lone, key=lambda row: row not in slips)[:LONE_PER_COLUMN]:
+        typos = {row for row, name in lone.items() if is_odd or _is_typo(name, common)}
+        for row in sorted(lone, key=lambda row: row not in typos)[:LONE_PER_COLUMN]:
+            others = [name for name in names if name != lone[row]]
             yield _Repair(
                 column.name,
-                changed([name for name in names if name != lone[row]]),
+                with_categories(columns, {column.name: others}),
                 f"{sets.files_of(np.array([row]))}: record {sets.row_in_file[row] + 1} has "
                 f"{lone[row]!r:.40} in column {column.name!r}, which no other record has. If the "
                 "model does not know it, it shifts the other inputs. "
                 "Correct it, or if it is right, list the model's inputs with --columns FILE.",
-                mends_slip=row in slips,
+                mends_typo=row in typos,
             )
         middle = (len(names) + 1) // 2
         yield _Repair(
             column.name,
-            changed([*names[:middle], UNKNOWN, *names[middle:]]),
+            with_categories(columns, {column.name: [*names[:middle], UNKNOWN, *names[middle:]]}),
             f"{sets.data.name}: the model seems to know a category of column {column.name!r} that "
             "none of the files has. List the model's inputs with --columns FILE.",
             adds=True,
         )
 
 
-def _is_slip(name: str, common: list[str]) -> bool:
+def _is_typo(name: str, common: list[str]) -> bool:
     """A blank, or nearly another category. Codes that differ in a digit are meant to."""
     numbered_alike = [c for c in common if re.findall(r"\d", c) == re.findall(r"\d", name)]
     near = get_close_matches(name, numbered_alike, 1, 0.8)

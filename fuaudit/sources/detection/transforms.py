@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 
 from fuaudit.arrays import Rows
-from fuaudit.data.encoding import (
-    encode_array,
-)
+from fuaudit.data.encoding import encode_array
 from fuaudit.errors import InputError
-from fuaudit.sources.detection.preprocessing import Feeding
+from fuaudit.sources.detection.preprocessing import Preprocessing
 from fuaudit.sources.detection.scaling import fitting_rows, rescale, scaling_of
 from fuaudit.sources.detection.sets import Sets
 from fuaudit.usercode import running
@@ -23,7 +21,7 @@ Transform = Callable[[Any], Any]
 
 def transformed(
     sets: Sets, drop: Sequence[str], normalize: str | None, transform: Transform
-) -> Feeding:
+) -> Preprocessing:
     """The user's function gets every record in one call, so it cannot be refitted per set."""
     features = sets.data.features
 
@@ -32,14 +30,11 @@ def transformed(
             if isinstance(features, pd.DataFrame):
                 table = sets.data.inputs(drop).iloc[rows]
                 return _tensor(transform(_as_pandas_reads_it(table)))
-            batches = (
-                [features[rows]] if features.dtype != object else [x[None] for x in features[rows]]
-            )
-            inputs = [
-                torch.from_numpy(b) if b.dtype.kind == "i" else torch.from_numpy(encode_array(b))
-                for b in batches
-            ]
-            return torch.cat([_tensor(transform(batch)) for batch in inputs])
+            chosen = features[rows]
+            # Images that differ in size go one by one.
+            batches = [image[None] for image in chosen] if chosen.dtype == object else [chosen]
+            inputs = [x if x.dtype.kind == "i" else encode_array(x) for x in batches]
+            return torch.cat([_tensor(transform(torch.from_numpy(x))) for x in inputs])
 
     every = np.arange(len(sets.data))
     x = apply(every)
@@ -53,10 +48,9 @@ def transformed(
             "--transform: gives another result each time. Switch its augmentation off."
         )
     if normalize:
-        x = torch.from_numpy(
-            rescale(x.float().numpy(), scaling_of(normalize, x[fitting_rows(sets)].numpy))
-        )
-    return Feeding("through --transform", lambda rows: x[rows])
+        scaling = scaling_of(normalize, x[fitting_rows(sets)].numpy)
+        x = torch.from_numpy(rescale(x.float().numpy(), scaling))
+    return Preprocessing("through --transform", lambda rows: x[rows])
 
 
 def _as_pandas_reads_it(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,14 +1,16 @@
-"""Settling how the model is built and fed, by how well the before model then predicts the data."""
+"""Choosing the architecture and preprocessing with which the before model predicts best."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import dropwhile
+from math import ceil
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
 from fuaudit.arrays import Floats, Rows
 from fuaudit.data.encoding import positions
@@ -18,7 +20,7 @@ from fuaudit.models.outputs import readings, returning_logits
 from fuaudit.models.scores import margins
 from fuaudit.models.state import State
 from fuaudit.sources.detection.labels import class_orders
-from fuaudit.sources.detection.preprocessing import Feeding
+from fuaudit.sources.detection.preprocessing import Preprocessing
 from fuaudit.sources.detection.sets import Sets
 from fuaudit.usercode import running
 
@@ -54,7 +56,7 @@ class Candidate:
 @dataclass(frozen=True, eq=False)
 class Trial:
     candidate: Candidate
-    feeding: Feeding
+    preprocessing: Preprocessing
     architecture: Architecture
     """The candidate's, now returning logits."""
     reading: str
@@ -63,6 +65,10 @@ class Trial:
     labels: Rows
     losses: Floats
     """Per record, at the best temperature: a wrong activation often just rescales the logits."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.architecture.name} {self.preprocessing.description}".strip()
 
 
 class Trials:
@@ -74,31 +80,32 @@ class Trials:
         self.parts = [slice(len(seen))] * bool(len(seen)) + [slice(len(seen), None)]
         self.failures: list[InputError] = []
         self.refused: set[tuple[Candidate, int | None]] = set()
-        self.encode = lru_cache(KEPT_INPUTS)(lambda feeding: feeding.encode(self.rows))
+        self.encode = lru_cache(KEPT_INPUTS)(lambda preprocessing: preprocessing.encode(self.rows))
 
-    def run(self, candidate: Candidate, feedings: Iterable[Feeding]) -> list[Trial]:
+    def run(self, candidate: Candidate, preprocessings: Iterable[Preprocessing]) -> list[Trial]:
         """The trials that the model accepts. `failures` says why it refused the others."""
         module = candidate.architecture.seeded(0).to(self.device).eval()
         module.load_state_dict(candidate.before)
         trials = []
-        for feeding in feedings:
-            if feeding.width and (candidate, feeding.width) in self.refused:
+        for preprocessing in preprocessings:
+            if preprocessing.width and (candidate, preprocessing.width) in self.refused:
                 continue
             try:
-                trials += self._run(candidate, module, feeding)
+                trials += self._run(candidate, module, preprocessing)
             except InputError as error:
                 self.failures.append(error)
-                self.refused.add((candidate, feeding.width))
+                self.refused.add((candidate, preprocessing.width))
         return trials
 
     @torch.no_grad()
-    def _run(self, candidate: Candidate, module: nn.Module, feeding: Feeding) -> list[Trial]:
-        x, name = candidate.typed(self.encode(feeding)), candidate.architecture.name
-        where = (
-            f"{self.sets.data.name}: its records, of shape {list(x.shape[1:])}, do not fit {name}"
-        )
-        batches = x.tensor_split(-(-len(x) // BATCH))
-        with running(where, WRONG_SHAPE if feeding.width else WRONG_NETWORK):
+    def _run(
+        self, candidate: Candidate, module: nn.Module, preprocessing: Preprocessing
+    ) -> list[Trial]:
+        x, name = candidate.typed(self.encode(preprocessing)), candidate.architecture.name
+        shape = list(x.shape[1:])
+        where = f"{self.sets.data.name}: its records, of shape {shape}, do not fit {name}"
+        batches = x.tensor_split(ceil(len(x) / BATCH))
+        with running(where, WRONG_SHAPE if preprocessing.width else WRONG_NETWORK):
             outputs: list[Any] = [module(batch.to(self.device)) for batch in batches]
         trials, failure = [], InputError(f"{name}: returns no class scores. Give a classifier.")
         for reading in readings(outputs[0], len(batches[0])):
@@ -111,8 +118,8 @@ class Trials:
                 continue
             for order in orders:
                 labels = positions(self.sets.data.labels[self.rows], order)
-                own = (architecture, str(reading), order, logits.numpy(), labels)
-                trials.append(Trial(candidate, feeding, *own, self._losses(logits, labels)))
+                scored = (str(reading), order, logits.numpy(), labels, self._losses(logits, labels))
+                trials.append(Trial(candidate, preprocessing, architecture, *scored))
         if not trials:
             # The model took these records, so this says more than any refusal of others.
             self.failures.insert(0, failure)
@@ -120,9 +127,7 @@ class Trials:
 
     def _losses(self, logits: Tensor, labels: Rows) -> Floats:
         y = torch.from_numpy(labels)
-        scaled = [
-            nn.functional.cross_entropy(logits * t, y, reduction="none") for t in TEMPERATURES
-        ]
+        scaled = [cross_entropy(logits * t, y, reduction="none") for t in TEMPERATURES]
         losses = torch.stack(scaled).nan_to_num(1e6, 1e6).double().numpy()
         return np.concatenate([losses[losses[:, p].mean(1).argmin(), p] for p in self.parts])
 
@@ -134,67 +139,67 @@ class Trials:
 
     def lead(self, better: Trial, worse: Trial) -> float:
         """By how many standard errors `better` wins."""
-        sizes = [(better.losses[p] + worse.losses[p]).mean() / 2 + 0.01 for p in self.parts]
-        gains = [
-            (worse.losses - better.losses)[p] / s for p, s in zip(self.parts, sizes, strict=True)
-        ]
-        gain = np.concatenate(gains)
+        gains, total = worse.losses - better.losses, better.losses + worse.losses
+        gain = np.concatenate([gains[p] / (total[p].mean() / 2 + 0.01) for p in self.parts])
         return float(gain.mean() / (gain.std() / np.sqrt(len(gain)) + 1e-12))
 
     @cached_property
     def _screen(self) -> "Trials":
-        """On a few of the records, for the many designs that will not fit."""
-        seen, unseen = (self.rows[part][:SCREENED] for part in (self.parts[0], self.parts[-1]))
-        return Trials(
-            self.sets, seen[: len(seen) * (len(self.parts) - 1)], unseen, self.classes, self.device
-        )
+        """The same trials on a few of the records, to rule out most designs cheaply."""
+        seen = self.rows[: self.parts[-1].start][:SCREENED]
+        unseen = self.rows[self.parts[-1]][:SCREENED]
+        return Trials(self.sets, seen, unseen, self.classes, self.device)
 
-    def _takes(self, candidate: Candidate, feedings: Sequence[Feeding]) -> bool:
-        return any(self._screen.run(candidate, [feeding]) for feeding in feedings)
+    def _takes(self, candidate: Candidate, preprocessings: Sequence[Preprocessing]) -> bool:
+        return any(self._screen.run(candidate, [preprocessing]) for preprocessing in preprocessings)
 
-    def _neighbours(self, candidate: Candidate, feeding: Feeding) -> list[Candidate]:
+    def _neighbours(self, candidate: Candidate, preprocessing: Preprocessing) -> list[Candidate]:
         if not (neighbours := candidate.architecture.neighbours):
             return []
-        shape = tuple(self._screen.encode(feeding).shape[1:])
+        shape = tuple(self._screen.encode(preprocessing).shape[1:])
         return [Candidate(other, candidate.before) for other in neighbours(shape)]
 
     def _promising(
-        self, candidates: Sequence[Candidate], fed: Feeding, most: int
+        self, candidates: Sequence[Candidate], preprocessing: Preprocessing, most: int
     ) -> list[Candidate]:
-        """In their own order. Only designs that lead on to others come in such numbers."""
+        """The `most` best on the screen, in the given order. Only convnets need screening."""
         if not any(candidate.architecture.neighbours for candidate in candidates):
             return [*candidates]
-        screened = [own for other in candidates for own in self._screen.run(other, [fed])]
-        best = {own.candidate for own in sorted(screened, key=self._screen.score)[:most]}
+        screened = self._screen._run_each(candidates, preprocessing)
+        best = {trial.candidate for trial in sorted(screened, key=self._screen.score)[:most]}
         return [candidate for candidate in candidates if candidate in best]
 
     def _nearby(self, trial: Trial) -> list[Trial]:
-        fed = trial.feeding
-        others = self._promising(self._neighbours(trial.candidate, fed), fed, PROMISING)
-        return [own for other in others for own in self.run(other, [fed])]
+        neighbours = self._neighbours(trial.candidate, trial.preprocessing)
+        promising = self._promising(neighbours, trial.preprocessing, PROMISING)
+        return self._run_each(promising, trial.preprocessing)
+
+    def _run_each(
+        self, candidates: Iterable[Candidate], preprocessing: Preprocessing
+    ) -> list[Trial]:
+        return [trial for candidate in candidates for trial in self.run(candidate, [preprocessing])]
 
     def choose(
-        self, candidates: Sequence[Candidate], feedings: Sequence[Feeding]
+        self, candidates: Sequence[Candidate], preprocessings: Sequence[Preprocessing]
     ) -> tuple[Trial, list[Trial], list[Trial]]:
-        """The best trial, those that fit as well and compute the same, and those that do not."""
-        # A convolutional network's padding and pooling must suit the size of its images.
-        candidates = [*dropwhile(lambda own: not self._takes(own, feedings), candidates)] or [
-            other
-            for feeding in feedings
-            for other in self._neighbours(candidates[0], feeding)
-            if self._takes(other, [feeding])
-        ][:1]
-        if not candidates or not (first := self.run(candidates[0], feedings)):
+        """The best trial, the ties that predict the same, and the ties that predict otherwise."""
+        fitting = [*dropwhile(lambda other: not self._takes(other, preprocessings), candidates)]
+        if not fitting:
+            # A convolutional network's padding and pooling must suit the size of its images.
+            for preprocessing in preprocessings:
+                neighbours = self._neighbours(candidates[0], preprocessing)
+                fitting += [other for other in neighbours if self._takes(other, [preprocessing])]
+            del fitting[1:]
+        candidates = fitting
+        if not candidates or not (first := self.run(candidates[0], preprocessings)):
             raise [*self._screen.failures, *self.failures][0]
-        feedings = list(dict.fromkeys(trial.feeding for trial in first))
-        fed = min(first, key=self.score).feeding
-        trials = first + [
-            trial
-            for other in self._promising(candidates[1:], fed, 2 * PROMISING)
-            for trial in self.run(other, [fed])
-        ]
+        preprocessings = list(dict.fromkeys(trial.preprocessing for trial in first))
+        preprocessing = min(first, key=self.score).preprocessing
+        promising = self._promising(candidates[1:], preprocessing, 2 * PROMISING)
+        trials = first + self._run_each(promising, preprocessing)
         if (best := min(trials, key=self.score)).candidate is not candidates[0]:
-            trials += self.run(best.candidate, [other for other in feedings if other is not fed])
+            untried = [other for other in preprocessings if other is not preprocessing]
+            trials += self.run(best.candidate, untried)
             best = min(trials, key=self.score)
 
         for move in range(MOST_MOVES):
@@ -202,20 +207,23 @@ class Trials:
             better = min(nearby, key=self.score, default=best)
             if not self.lead(better, best) > CLEARLY_BETTER:
                 # Of those that compute the same, the one with the usual activation is named.
-                same = [own for own in nearby if agreement(own, best) >= SAME_FUNCTION] * (move > 0)
-                trials, candidates = same + trials, [*(own.candidate for own in same), *candidates]
+                if move > 0:
+                    same = [trial for trial in nearby if agreement(trial, best) >= SAME_FUNCTION]
+                    trials, candidates = same + trials, [*(t.candidate for t in same), *candidates]
                 break
             best, trials, candidates = better, nearby, [trial.candidate for trial in nearby]
         tied = [trial for trial in trials if self.lead(best, trial) < CLEARLY_BETTER]
         alike = [trial for trial in tied if agreement(trial, best) >= SAME_FUNCTION]
+        close = [trial for trial in alike if self.score(trial) < self.score(best) + SLIGHT]
         usual = min(
-            [own for own in alike if self.score(own) < self.score(best) + SLIGHT] or [best],
-            key=lambda own: (candidates.index(own.candidate), feedings.index(own.feeding)),
+            close or [best],
+            key=lambda t: (candidates.index(t.candidate), preprocessings.index(t.preprocessing)),
         )
         others = [trial for trial in tied if trial not in (best, *alike)]
         return usual, alike, [trial for trial in others if self.lead(best, trial) < UNCLEAR]
 
 
 def agreement(first: Trial, second: Trial) -> float:
-    own = [margins(np.nan_to_num(trial.logits), trial.labels) for trial in (first, second)]
-    return float(np.corrcoef(own[0], own[1])[0, 1]) if min(map(np.std, own)) > 0 else 0
+    """The correlation of two trials' margins."""
+    a, b = (margins(np.nan_to_num(trial.logits), trial.labels) for trial in (first, second))
+    return float(np.corrcoef(a, b)[0, 1]) if min(np.std(a), np.std(b)) > 0 else 0
