@@ -32,7 +32,8 @@ def distance(first, second):
 
 
 def figures(result):
-    return [own for check in result.checks.values() for own in (check.value, check.low, check.high)]
+    checks = result.checks.values()
+    return [figure for check in checks for figure in (check.value, check.low, check.high)]
 
 
 def people(count=400):

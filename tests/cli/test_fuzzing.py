@@ -73,17 +73,16 @@ def test_defenses(text):
     stages = "outputs", "training", "release", "client"
     with suppress(InputError):
         found = parse_defenses([text], *stages)
-        assert parse_defenses([str(own) for own in found], *stages) == found
+        assert parse_defenses([str(defense) for defense in found], *stages) == found
 
 
 @many
 @given(typed("mlp:", "cnn:", "text:", "knot:", "fedwiper:", "cuda:", "cpu", "k=", *FAMILIES))
 def test_models_schemes_and_devices(text):
-    for parse in (
-        parse_scheme,
-        resolve_device,
-        lambda own: options_of(kind, own) if (kind := family_of(own)) else for_data(own, (4,), 2),
-    ):
+    def parse_model(spec):
+        return options_of(kind, spec) if (kind := family_of(spec)) else for_data(spec, (4,), 2)
+
+    for parse in (parse_scheme, resolve_device, parse_model):
         with suppress(InputError):
             assert parse(text) is not None
 
@@ -103,7 +102,7 @@ VALUES = st.recursive(
     | st.floats()
     | st.dates()
     | typed("ray://", "10m", "a.py:f", ".."),
-    lambda own: st.lists(own, max_size=2) | st.dictionaries(st.sampled_from("ab"), own),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("ab"), inner),
     max_leaves=3,
 )
 KEYS = [
@@ -130,7 +129,7 @@ def test_settings(in_empty, place, value):
     st.sampled_from(
         ["--limit", "--shadows", "--budget", "--workers", "--json", "--report", "--dir"]
     ),
-    typed("influence=", "ray", "10m", "a.html").filter(lambda own: "\0" not in own),
+    typed("influence=", "ray", "10m", "a.html").filter(lambda value: "\0" not in value),
 )
 def test_options_of_an_audit_that_has_no_files(in_empty, option, value):
     assert run(["attack", "old.pt", "new.pt", f"{option}={value.lstrip('/.')}", "--quiet"]) == 2

@@ -109,7 +109,7 @@ def test_a_command_that_is_stopped_at_any_write_can_be_run_again(in_empty, name,
             assert state() == expected, write
             fuaudit.purge()
             hidden = [path.name for path in Path().rglob(".*") if path.name != ".gitignore"]
-            assert [own for own in hidden if "s.csv" not in own] == [], write
+            assert [name for name in hidden if "s.csv" not in name] == [], write
             assert not [*Path("private").glob("unfinished/*")], write
             if name == "purge":
                 assert "east" not in set(pd.read_parquet("private/data.parquet").site)

@@ -55,7 +55,7 @@ def test_a_purge_leaves_nothing_of_a_client_in_a_run_that_holds_its_data(in_empt
 
 def test_an_audit_after_a_purge_is_the_same_while_the_data_has_the_records(table):
     earlier = fuaudit.attack(*PAIR, **QUICK)
-    remaining = {own.path.name: own.holds for own in fuaudit.purge().remaining}
+    remaining = {left.path.name: left.holds for left in fuaudit.purge().remaining}
     assert remaining["people.csv"].startswith("500 deleted records")
     assert b"east" not in words_in("private")
     assert b"Lighthouse" not in words_in("private")
@@ -72,7 +72,7 @@ def test_a_run_goes_on_the_same_once_the_records_are_erased(table, purges):
     kept = pd.read_csv("people.csv").query("site != 'east'")
     kept.iloc[::-1, ::-1].to_csv("people.csv", index=False)
     assert fuaudit.unlearn("finetune", **options).sha256 == expected
-    remaining = {own.path.name: own.holds for own in fuaudit.purge().remaining}
+    remaining = {left.path.name: left.holds for left in fuaudit.purge().remaining}
     assert remaining["people.csv"].startswith("500 deleted records")
 
 
@@ -88,7 +88,7 @@ def test_every_method_serves_a_run_with_erased_records_or_says_why_not(table):
     fuaudit.unlearn("finetune", force=True)
     table.query("site != 'east'").to_csv("people.csv", index=False)
     compared = fuaudit.compare(forget="client:west", seeds=1, audit=False).methods
-    assert [own.reason for own in compared if own.status == "failed"] == []
+    assert [row.reason for row in compared if row.status == "failed"] == []
     with pytest.raises(fuaudit.InputError, match=r"some were erased.*can use retrain"):
         fuaudit.unlearn("finetune", force=True)
     made = fuaudit.unlearn("finetune", forget="client:west", continue_=True)
@@ -114,7 +114,7 @@ def test_a_purge_does_what_it_can_without_the_data(table):
     Path("people.csv").rename("moved.csv")
     result = fuaudit.purge()
     assert result.files == 4
-    assert any("--data" in own.holds for own in result.remaining)
+    assert any("--data" in left.holds for left in result.remaining)
     fuaudit.purge(data="moved.csv")
     assert b"east" not in words_in("private")
 
@@ -122,6 +122,6 @@ def test_a_purge_does_what_it_can_without_the_data(table):
 def test_where_clients_own_columns_no_record_is_purged(in_empty):
     fuaudit.unlearn("revfrf", data=people(), label="income", drop=["id"], clients=2)
     Path("copy.pt").write_text("of some model")
-    remaining = {own.path.name: own.holds for own in fuaudit.purge().remaining}
+    remaining = {left.path.name: left.holds for left in fuaudit.purge().remaining}
     assert ("columns" in remaining["data.parquet"], "copy.pt" in remaining) == (True, True)
     assert len(pd.read_parquet("private/data.parquet")) == 400

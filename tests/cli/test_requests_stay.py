@@ -124,7 +124,7 @@ def test_a_method_that_does_nothing_takes_no_record_out_of_later_audits(in_new_r
 
 def test_an_audit_from_files_beside_a_run_does_not_overlook_its_requests(in_run, digits):
     theirs = by_someone_else(fuaudit.unlearn("retrain", forget="client:1", experiment=True))
-    sets = {"forget": [own[:100] for own in digits], "shadow": [own[100:900] for own in digits]}
+    sets = {"forget": [part[:100] for part in digits], "shadow": [part[100:900] for part in digits]}
     result = fuaudit.attack(BEFORE, theirs, shadows=0, **sets)
     assert result.checks["brought_back"].verdict == "inconclusive"
 

@@ -50,7 +50,7 @@ def test_a_second_request_follows_on_and_no_later_round_sees_the_first(in_run, m
     )
     assert (step.records["forget"], both.records["forget"]) == (400, 800)
     assert step.checks["influence"].verdict == "fail"
-    assert any("Earlier requests' 400" in own for own in step.assumptions)
+    assert any("Earlier requests' 400" in note for note in step.assumptions)
 
     seen.clear()
     third = fuaudit.unlearn("federaser", forget="client:2", continue_=True, out="three.safetensors")

@@ -29,7 +29,7 @@ def test_a_split_gives_every_client_training_and_unseen_records(partition, clien
 def test_dirichlet_clients_are_skewed_and_iid_ones_are_not():
     def spread(partition):
         clients = split_data(ADULT, partition, 10, 10000, 0).clients()
-        return np.std([RICH[own].mean() for own in clients.values()])
+        return np.std([RICH[rows].mean() for rows in clients.values()])
 
     assert spread("iid") < 0.03 < 0.15 < spread("dirichlet:0.5")
 

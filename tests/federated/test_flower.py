@@ -54,7 +54,7 @@ def test_the_history_rebuilds_flowers_final_model(in_recording):
     assert_same(model, torch.load("final.pt"), atol=1e-5)
     assert_same(load_file("run/before.safetensors"), torch.load("final.pt"), atol=0)
     assert len(joined) == 16
-    assert {len(own) for own in joined} <= {5, 6}
+    assert {len(clients) for clients in joined} <= {5, 6}
     assert set().union(*joined[4:]) == {f"site-{n}" for n in range(8)} - {"site-5"}
 
 
@@ -140,7 +140,7 @@ def play(strategy, rounds, start=None, state_of=lambda seed: network(seed).state
     arrays = ArrayRecord(start or state_of(0))
     for number, seeds in enumerate(rounds, 1):
         strategy.configure_train(number, arrays, ConfigRecord(), None)
-        replies = [reply(n, state_of(own)) for n, own in enumerate(seeds, 1) if own]
+        replies = [reply(n, state_of(seed)) for n, seed in enumerate(seeds, 1) if seed]
         arrays = strategy.aggregate_train(number, iter(replies))[0] or arrays
     return arrays.to_torch_state_dict()
 

@@ -1,4 +1,4 @@
-"""What the data settles about a small image model, and what it refuses."""
+"""What is detected about a small image model, and what is refused."""
 
 import numpy as np
 import pytest
@@ -31,7 +31,7 @@ def audit(digits, before, after, **options):
 
 
 @pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh, nn.GELU])
-def test_the_activation_is_settled_from_the_data(digits, activation):
+def test_the_activation_is_detected_from_the_data(digits, activation):
     before, after = (trained(digits, np.arange(first, 1000), activation) for first in (0, 300))
     result = audit(digits, before, after)
     said = " ".join(result.assumptions)
