@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-FILES_READ: set[Path] = set()
-"""So that no result is written over an input, however that input was named."""
+_inputs: ContextVar[set[Path]] = ContextVar("inputs")
 OUT_OF_MEMORY = "The work does not fit in the GPU's free memory. Free some, or use --device cpu."
 LFS_POINTER = b"version https://git-lfs"
 
@@ -74,9 +74,24 @@ def extra(module: str, name: str, needed_by: str) -> Any:
 
 
 @contextmanager
+def tracking_inputs() -> Iterator[None]:
+    """Notes the files that one call reads, so that no result replaces one under another name."""
+    outer, token = inputs_read(), _inputs.set(set())
+    try:
+        yield
+    finally:
+        outer |= inputs_read()
+        _inputs.reset(token)
+
+
+def inputs_read() -> set[Path]:
+    return _inputs.get(set())
+
+
+@contextmanager
 def reading(path: Path, kind: str, remedy: str = "Copy or save it again.") -> Iterator[None]:
     """Turn whatever a parser raises on a bad file into one clear line."""
-    FILES_READ.add(path)
+    inputs_read().add(path)
     if not path.exists():
         raise InputError(f"{path}: there is no such file. Check the path.")
     if path.is_file() and path.stat().st_size == 0:

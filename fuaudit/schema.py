@@ -1,6 +1,7 @@
 """Base classes for what users set and what they get back."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -14,6 +15,31 @@ def _hyphenated(name: str) -> str:
     return name.replace("_", "-")
 
 
+@dataclass(frozen=True)
+class Option:
+    """What the command line, a docstring and `fuaudit init` say of one option."""
+
+    metavar: str
+    help: str
+    example: object = None
+    """For the settings that `fuaudit init` suggests."""
+    repeats: bool = False
+    keyword: str | None = None
+    """Of a setting, where Python does not call it what the file does."""
+    flag: str | None = None
+    """Where the command line does not call it what Python does."""
+    is_positional: bool = False
+
+
+def setting(
+    metavar: str, help: str, example: object = None, default: object = None, **more: Any
+) -> Any:
+    """A field that is also an option. `more` is for `Option`."""
+    field: Any = Field(default)
+    field.metadata.append(Option(metavar, help, example, **more))
+    return field
+
+
 class Options(BaseModel):
     """Settings, spelt with hyphens or underscores. A misspelt name is an error."""
 
@@ -23,6 +49,7 @@ class Options(BaseModel):
         allow_inf_nan=False,
         alias_generator=_hyphenated,
         populate_by_name=True,
+        defer_build=True,
     )
 
     @classmethod
@@ -57,7 +84,15 @@ class Options(BaseModel):
 class Result(BaseModel):
     """What a command returns. Values that are undefined or infinite are null in JSON."""
 
-    model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True)
+    model_config = ConfigDict(
+        frozen=True, populate_by_name=True, serialize_by_alias=True, defer_build=True
+    )
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2) + "\n"
+
+
+class Versioned(Result):
+    """A result that is written by itself."""
+
+    schema_version: int = Field(default=1, alias="schema")

@@ -13,7 +13,7 @@ from fuaudit.data.requests import is_request, with_files_moved
 from fuaudit.errors import InputError, reading
 from fuaudit.files import SETTINGS_FILE, write_whole
 from fuaudit.schema import Options
-from fuaudit.settings import FORMAT, AuditOptions, Limits, Settings
+from fuaudit.settings import FORMAT, SETS, Limits, Settings
 from fuaudit.usercode import names_code, relocated, same_code
 
 
@@ -38,7 +38,7 @@ def settings_in(folder: Path, named: Collection[object] = ()) -> Settings:
     specs += [data.candidates, settings.audit.unlearner]
     always = (data.transform, settings.training.trainer)
     for spec in filter(None, specs):
-        if (names_code(spec) or spec in always) and not any(same_code(spec, own) for own in named):
+        if (names_code(spec) or spec in always) and not any(same_code(spec, n) for n in named):
             raise InputError(
                 f"{path}: would run the code {spec}, which a file that was merely found may not "
                 f"do. If you trust it, name that code yourself or pass --config {path}."
@@ -51,7 +51,7 @@ def with_paths(settings: Settings, move: Callable[[str], str]) -> Settings:
 
     def moved(spec: Any) -> Any:
         if isinstance(spec, list):
-            return [moved(own) for own in spec]
+            return [*map(moved, spec)]
         if names_code(spec):
             return relocated(spec, move)
         if is_request(spec):
@@ -62,24 +62,14 @@ def with_paths(settings: Settings, move: Callable[[str], str]) -> Settings:
         return options.under({k: moved(v) for k, v in options.given().items() if k in paths and v})
 
     model = section(settings.model, "init", *["name"] * names_code(settings.model.name))
-    data = section(
-        settings.data,
-        "source",
-        "forget",
-        "shadow",
-        "retain",
-        "holdout",
-        "candidates",
-        "columns",
-        "transform",
-    )
+    data = section(settings.data, "source", "forget", *SETS, "candidates", "columns", "transform")
     training = section(settings.training, "trainer")
     audit = section(
         settings.audit, "baseline", *["unlearner"] * names_code(settings.audit.unlearner)
     )
     methods = {
-        name: {k: move(v) if name == "ofu" and names_file(v) else v for k, v in own.items()}
-        for name, own in settings.methods.items()
+        name: {k: move(v) if name == "ofu" and names_file(v) else v for k, v in values.items()}
+        for name, values in settings.methods.items()
     }
     sections = {"data": data, "model": model, "training": training, "audit": audit}
     return settings.under(sections | {"methods": methods})
@@ -103,30 +93,6 @@ def relative_to(folder: Path) -> Callable[[str], str]:
         return f"./{relative}" if is_name(relative) else relative
 
     return move
-
-
-def refuse_loosening(settings: Settings, path: Path) -> None:
-    """A file that was merely found may have come from whoever made the checkpoints."""
-    faults = [
-        f"loosens the limit of {name}"
-        for name, default in Limits()
-        if default is not None and getattr(settings.limits, name) > default
-    ]
-    if settings.audit.threat != AuditOptions().threat:
-        faults.append("weakens the threat")
-    if settings.audit.defense:
-        faults.append("claims a defense")
-    if settings.audit.exposed:
-        faults.append("puts records' rows in the result")
-    if isinstance(settings.audit.workers, str):
-        faults.append("names a cluster")
-    if not settings.audit.gate:
-        faults.append("switches the gate off")
-    if faults:
-        raise InputError(
-            f"{path}: {' and '.join(faults)}, which a file that was merely found may not do. "
-            f"If you trust it, pass it as --config {path}."
-        )
 
 
 def write_settings(path: Path, sections: dict[str, dict[str, Any]]) -> None:

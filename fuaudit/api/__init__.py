@@ -1,1 +1,1 @@
-"""The commands as Python functions."""
+"""The commands as Python functions. Each imports its work when called, so `--help` is quick."""

@@ -1,126 +1,142 @@
-"""What the commands that work on a run share: finding the run, and the request."""
+"""The commands that make and change a run."""
 
-import os
-from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-import numpy as np
-
-from fuaudit.api.arguments import TrainArguments, with_arguments
-from fuaudit.api.erasure import request_on_record
-from fuaudit.api.sources import read_named
-from fuaudit.api.train import plan_run
-from fuaudit.arrays import Mask, Rows
-from fuaudit.data.requests import QUERY, Request, resolve_request, scopes_of
-from fuaudit.data.tables import column_key
-from fuaudit.errors import InputError, some
+from fuaudit.api.declaration import COMMON, NEW_RUN, Defenses, Method, MethodSettings, Out, takes
+from fuaudit.arguments import Arguments
 from fuaudit.files import PathLike
-from fuaudit.runs.folder import holds_run
-from fuaudit.runs.run import Run, open_run
-from fuaudit.runs.run_data import read_run_data
-from fuaudit.settings import Settings
-from fuaudit.simulation.engine.devices import resolve_device
-from fuaudit.simulation.families import family_of
-from fuaudit.simulation.unlearners.base import Unlearner
-from fuaudit.simulation.unlearners.suitability import Situation
-from fuaudit.usercode import names_code, same_code
+from fuaudit.schema import Option
+from fuaudit.settings import PREPROCESSING, TrainingOptions
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from fuaudit.api.demo import DemoResult
+    from fuaudit.erasure.purge import PurgeResult
+    from fuaudit.erasure.result import UnlearnResult
+    from fuaudit.runs.training import TrainResult
+
+Strategy = TypeVar("Strategy")
 
 
-def run_in(
-    folder: Path,
-    found: Settings,
-    arguments: TrainArguments,
-    config: PathLike | None,
-    device: str,
-    force: bool,
-    method: Unlearner | None = None,
-) -> Run:
-    """The folder's run, or else the plan for one, by default as `method` needs it."""
-    if not holds_run(folder):
-        if method and not arguments.get("scheme") and "scheme" not in found.training.given():
-            arguments = {**arguments, "scheme": method.scheme}
-        if method and family_of(method.family) and not (arguments.get("model") or found.model.name):
-            arguments = {**arguments, "model": method.family}
-        return plan_run(folder, arguments, config, device, force)
-    source = arguments.get("data")
-    is_file = (
-        isinstance(source, str | os.PathLike) and not names_code(source) and Path(source).exists()
-    )
-    named = {"model": arguments.get("model"), "data": source if is_file else None}
-    run = open_run(folder, with_arguments(found, named), resolve_device(device))
-    check_same_training(run, with_arguments(Settings(), arguments))
-    if source is not None and not is_file:
-        given = read_named(source, run.manifest.data.label, "the data")
-        try:
-            read_run_data(folder, run.manifest, given)
-        except InputError as error:
-            raise InputError(
-                f"{folder}: holds a run on other --data. Use another --dir."
-            ) from error
-    return run
+@takes("dir", "seed", "device", "force")
+def demo(**options: Any) -> "DemoResult":
+    """Train, unlearn, audit and report on bundled real data.
+
+    Ten clients train on MNIST, FedEraser removes one, and the audit attacks the pair. It exits 0
+    whatever the verdict.
+
+    Returns:
+        The results `unlearned` and `audit`, and where they were written.
+    """
+    from fuaudit.api.demo import demonstrate
+
+    return demonstrate(Arguments.of({"seed": 0} | options))
 
 
-def check_same_training(run: Run, asked: Settings, but: Collection[str] = ()) -> None:
-    """Refuses settings that contradict the run, since they could only be ignored."""
-    stored = run.manifest.settings(run.folder)
-    same = {
-        name: value == getattr(stored.training, name)
-        for name, value in asked.training.given().items()
-        if name not in (*but, "seed")
-    }
-    same |= {
-        "model": asked.model.name is None or same_code(asked.model.name, stored.model.name),
-        "drop": asked.data.drop in ([], stored.data.drop),
-        "label": column_key(asked.data.label or "") in ("", column_key(stored.data.label or "y")),
-    }
-    if differing := [name for name in same if not same[name]]:
-        options = some(f"--{name.replace('_', '-')}" for name in differing)
-        raise InputError(
-            f"{run.folder}: holds a run that was trained with another {options}. Leave that out, "
-            "or use another --dir."
-        )
+@takes(*NEW_RUN, *COMMON, "force")
+def train(*, defense: Defenses = None, **options: Any) -> "TrainResult":
+    """Train a federation, keeping its history.
+
+    By default 10 IID clients train for 20 rounds of 2 epochs. Half of your own data is set aside
+    for the audit, unless --train-size says otherwise.
+
+    Returns:
+        The path and the hash of the before model, its accuracy, and any privacy guarantee.
+    """
+    from fuaudit.runs.training import train_new
+
+    return train_new(defense, Arguments.of(options))
 
 
-def seed_for(run: Run, arguments: TrainArguments) -> int:
-    seed = arguments.get("seed")
-    return run.federation.seed if seed is None else seed
+@takes("forget", "threat", "limits", *NEW_RUN, *PREPROCESSING, *COMMON, "force")
+def unlearn(
+    method: Method = None,
+    *,
+    settings: MethodSettings = None,
+    out: Out = None,
+    upload: Annotated[
+        PathLike | None, Option("FILE", "Also keep what the departing client sends, to audit.")
+    ] = None,
+    continue_: Annotated[
+        bool, Option("", "Add this request to the earlier ones.", flag="continue")
+    ] = False,
+    experiment: Annotated[
+        bool, Option("", "Only try it: earlier and later requests stay apart.")
+    ] = False,
+    defense: Defenses = None,
+    verify: Annotated[
+        bool, Option("", "The client unlearns and audits alone, and writes only on a pass.")
+    ] = False,
+    **options: Any,
+) -> "UnlearnResult":
+    """Remove records from the run's before model, and write after.safetensors.
+
+    In a folder with no run, it first trains one with the options of `train`, and by default
+    removes the first client. A request that would undo an earlier one is refused.
+
+    With --verify, the method is redistill unless you name another, and the exit code
+    is the verdict.
+
+    Returns:
+        The paths `before` and `after`, the accuracies, the cost, and any local audits.
+    """
+    from fuaudit.erasure.in_run import ordered_method, serve
+    from fuaudit.erasure.plan import Order
+
+    arguments = Arguments.of(options)
+    unlearner = ordered_method(method, settings, verify, arguments)
+    return serve(Order(unlearner, arguments, continue_, experiment, out, upload), defense, verify)
 
 
-def request_in(
-    run: Run,
-    forget: str | Sequence[str] | None,
-    seed: int,
-    queried: Mask | None = None,
-    is_experiment: bool = True,
-) -> Request:
-    """Without `forget`: the one on record, or else the usual one. A run that `train` made has no
-    usual request but for experiments, since a deletion is for good."""
-    terms = [forget] if isinstance(forget, str) else [*(forget or [])]
-    terms += [QUERY] * (queried is not None)
-    if not terms and not holds_run(run.folder):
-        run.manifest.has_usual_request = True
-    if not terms and not run.ledger.entries and (is_experiment or run.manifest.has_usual_request):
-        terms = [run.usual_request]
-    if terms:
-        return resolve_request(terms, run.data, run.split, seed, queried)
-    return request_on_record(run.ledger, is_experiment)
+@takes("dir")
+def purge(
+    *,
+    data: Annotated[PathLike | None, Option("FILE", "The run's data, if it has moved.")] = None,
+    **options: Any,
+) -> "PurgeResult":
+    """Delete what still identifies or encodes forgotten records, and list what remains.
+
+    Audit first. This cannot be undone, and methods that need the history are refused from then on.
+
+    Returns:
+        What was `removed`, and what is `remaining` for you to deal with.
+    """
+    from fuaudit.erasure.purge import purge_folder
+
+    return purge_folder(Arguments.of(options).folder, data)
 
 
-def situation_of(run: Run, forget: Rows, gone: Rows | None = None) -> Situation:
-    """`gone` are the rows of earlier requests that this one follows."""
-    every = np.union1d(forget, run.erased if gone is None else np.union1d(gone, run.erased))
-    kept, labels = run.federation.without(every).rows, run.learner.records.y.cpu().numpy()
-    now, so_far = (scopes_of(rows, kept, run.split.client, labels) for rows in (forget, every))
-    level = run.manifest.training.history
-    is_changed = np.isin(run.split.client[forget], run.split.client[run.erased]).any()
-    return Situation(
-        run.learner,
-        run.federation,
-        now,
-        level,
-        run.manifest.is_purged,
-        so_far,
-        is_erased=bool(np.isin(forget, run.erased).any()),
-        can_replay=not is_changed
-        and not (run.manifest.has_weak_noise and run.federation.recipe.clip),
-    )
+def record_flower(
+    strategy: Strategy,
+    dir: PathLike,
+    *,
+    name_key: str | None = None,
+    model: "nn.Module | None" = None,
+    **recipe: Any,
+) -> Strategy:
+    """Make a Flower strategy write each round to a folder.
+
+    Args:
+        strategy: A strategy of either of Flower's APIs.
+        dir: The recording's folder.
+        name_key: Where a client's replies hold its name. By default it is named by its node id.
+        model: A module, to name arrays that are sent as a list.
+        **recipe: How the clients train (`optimizer`, `lr`, `epochs` and so on), which spares an
+            audit from fitting it.
+
+    Returns:
+        The strategy itself.
+
+    Raises:
+        InputError: If the folder is in use, or the recipe is not valid.
+    """
+    from fuaudit.runs.flower import Bridge
+    from fuaudit.runs.recording import Recorder
+
+    training = TrainingOptions.parse(recipe, "record_flower")
+    # Node ids may change when a server restarts, and one client would then count as two.
+    recorder = Recorder(Path(dir).resolve(), type(strategy).__name__, training, bool(name_key))
+    Bridge(recorder, None if model is None else [*model.state_dict()], name_key).attach(strategy)
+    return strategy

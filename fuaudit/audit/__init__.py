@@ -1,1 +1,1 @@
-"""Plans shadows, runs attacks, computes intervals and gives the verdict."""
+"""From a score table to a verdict. Nothing here imports PyTorch or trains a model."""

@@ -2,20 +2,15 @@
 
 from collections.abc import Mapping
 
+from fuaudit.audit.checks import HELD, PAIR, worst
+from fuaudit.audit.context import Context
 from fuaudit.audit.result import Check, Verdict
-
-HELD = ("influence", "residual_auc", "residual_tpr")
-PAIR = ("deletion_auc", "deletion_tpr", "reconstructed")
+from fuaudit.audit.wording import vocabulary
 
 
-def worst(checks: Mapping[str, Check], *names: str) -> Verdict:
-    return max(
-        (checks[name].verdict for name in names if name in checks), key=lambda own: own.severity
-    )
-
-
-def conclude(checks: Mapping[str, Check], copies_retained: int) -> tuple[Verdict, str, list[str]]:
-    """The worst verdict, a summary, and the next steps."""
+def advise(checks: Mapping[str, Check], context: Context) -> tuple[str, list[str]]:
+    """A summary, and the next steps."""
+    words = vocabulary(context)
     held, pair = worst(checks, *HELD, "brought_back"), worst(checks, *PAIR)
     findings, steps = [], []
     if held == Verdict.FAIL:
@@ -30,18 +25,20 @@ def conclude(checks: Mapping[str, Check], copies_retained: int) -> tuple[Verdict
             remedy = "for all the requests: `fuaudit unlearn --method retrain --force`"
         steps.append(f"Do not release it. Unlearn again {remedy}.")
     elif held == Verdict.INCONCLUSIVE:
-        findings.append("The audit cannot tell whether the after model still holds the records.")
+        findings.append(
+            "The audit cannot tell whether the after model still {holds} the {subject}.".format(
+                **words
+            )
+        )
     else:
         findings.append(
-            "The audit found no trace of the records in the after model beyond the limits."
+            f"The audit found no trace of the {words['subject']} in the after model beyond the "
+            "limits."
         )
 
     if pair == Verdict.FAIL:
-        can = (
-            "rebuild deleted records"
-            if worst(checks, "reconstructed") == Verdict.FAIL
-            else "tell which records were deleted"
-        )
+        is_rebuilt = checks["reconstructed"].verdict == Verdict.FAIL
+        can = "rebuild deleted records" if is_rebuilt else f"tell {words['which']}"
         findings.append(f"Anyone who holds both models can {can}.")
         steps.append(
             "Withhold or destroy the old checkpoint. Where nobody else has it, audit with "
@@ -65,13 +62,33 @@ def conclude(checks: Mapping[str, Check], copies_retained: int) -> tuple[Verdict
         if check.verdict == Verdict.INCONCLUSIVE:
             unsettled.setdefault(check.reason, []).append(name)
     steps += [f"{', '.join(names)}: {reason}" for reason, names in unsettled.items()]
-    verdict = worst(checks, *checks)
-    if verdict == Verdict.PASS:
+    if worst(checks, *checks) == Verdict.PASS:
         findings.append("A pass means that these attacks failed: it is evidence, not proof.")
         steps.append("Keep this result, and delete the old checkpoint and any training history.")
-    if copies_retained:
+    if context.retained_copies:
         steps.append(
-            f"{copies_retained:,} forgotten records have exact copies among the retained ones, "
+            f"{context.retained_copies:,} forgotten records have exact copies among the retained "
+            "ones, "
             "which no unlearning removes. If they are the same people's, delete them too."
         )
-    return verdict, " ".join(findings), steps
+    return " ".join(findings), steps
+
+
+def assumptions_of(context: Context) -> list[str]:
+    notes = [f"Accuracy here is the {context.measure}."] * (context.measure != "accuracy")
+    if context.output_defense:
+        effect = "The attacks know it, and were fitted under it."
+        if context.threat != "black-box":
+            effect = (
+                f"So under the {context.threat} threat it changes no check: "
+                "see `attack --threat black-box`."
+            )
+        notes.append(
+            f"The defense {context.output_defense} does nothing against a holder of the weights. "
+            f"{effect}"
+        )
+    return [
+        *context.assumptions,
+        *notes,
+        "The intervals cover the choice of records, not of seeds.",
+    ]

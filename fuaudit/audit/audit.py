@@ -1,200 +1,126 @@
-"""One audit, from a case to its result."""
+"""The one audit: score tables, to estimates, to a decision, to a result."""
 
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterable
 from dataclasses import replace
 
-from fuaudit.arrays import Rows
-from fuaudit.attacks import ATTACKS
-from fuaudit.attacks.evidence import Outputs
-from fuaudit.audit import findings, stopping
-from fuaudit.audit.advice import conclude
-from fuaudit.audit.attacking import run_attacks
-from fuaudit.audit.baseline import check_regression
-from fuaudit.audit.case import Case
-from fuaudit.audit.columns import audit_columns
-from fuaudit.audit.controls import run_controls
-from fuaudit.audit.curves import curves_of
-from fuaudit.audit.estimate import estimated_checks
-from fuaudit.audit.gate import accuracy_check, controlled, score_checks
-from fuaudit.audit.influence_check import check_influence
-from fuaudit.audit.lots import FEWEST_CLASS_REFERENCES
-from fuaudit.audit.preparation import Prepared, lineup_for, observe, shadows_wanted
-from fuaudit.audit.rebuilding import check_rebuilding
-from fuaudit.audit.result import Accuracies, AuditResult, Input, RecordScores, ShadowModels
-from fuaudit.audit.waves import Waves
-from fuaudit.errors import InputError
-from fuaudit.models.state import State
-from fuaudit.seeds import generator
-from fuaudit.settings import AuditOptions, Limits
-from fuaudit.simulation.engine.precision import fast_products
-
-MOST_KEPT = 10_000
+from fuaudit import progress
+from fuaudit.audit import policy
+from fuaudit.audit.advice import advise, assumptions_of
+from fuaudit.audit.attacks import Scores, evidence_of, run_attacks
+from fuaudit.audit.context import Context
+from fuaudit.audit.diagnostics import diagnose
+from fuaudit.audit.estimates import Estimates
+from fuaudit.audit.findings import findings_of, rate_attacks, record_scores
+from fuaudit.audit.intervals import Estimate, auc_gain
+from fuaudit.audit.readings import read_checks, read_earlier, read_influence
+from fuaudit.audit.result import AuditResult, Check, Control, Figure, Verdict
+from fuaudit.audit.table import FEWEST_TO_COVER, ScoreTable
+from fuaudit.audit.wording import control_detail, reason_for
+from fuaudit.settings import Limits
 
 
 def audit(
-    case: Case,
-    options: AuditOptions,
-    limits: Limits,
-    inputs: Mapping[str, Input],
-    baseline: AuditResult | None = None,
+    tables: Iterable[ScoreTable], limits: Limits, baseline: AuditResult | None = None
 ) -> AuditResult:
-    if len(case.columns):
-        return audit_columns(case, options, limits, inputs, baseline)
-    with fast_products():
-        observer, blind = observe(case, options)
-        usual = shadows_wanted(observer, options)
-        counts = [usual] if options.shadows is not None else stopping.looks(observer, usual)
-        with closing(Waves(observer, options)) as waves:
-            for count in counts:
-                prepared = Prepared(observer, waves.shadows(count), options, blind)
-                made = prepared.shadows.trained + prepared.shadows.cached
-                if made < count:
-                    prepared = _cut_short(prepared)
-                result = judge_pair(prepared, case.after, limits, inputs, baseline)
-                if made < count or count == counts[-1]:
-                    break
-                may_stop = count == usual or stopping.is_settled(result)
-                if may_stop and not stopping.still_grows(prepared, result):
-                    break
-    return result
+    """Judges a pair, whatever its source.
 
-
-def _cut_short(prepared: Prepared) -> Prepared:
-    """With the attacks that the finished shadows allow."""
-    observer, shadows = prepared.observer, prepared.shadows
-    options = prepared.options.under({"attacks": []})
-    if len(shadows.references[""]) < 2 or not shadows.pairs:
-        if not observer.case.forget_is_known:
-            raise InputError("--budget: ran out before any shadow was done. Give more time.")
-        options = options.under({"shadows": 0})
-        shadows = replace(shadows.first(0), without_class=[])
-    if len(shadows.without_class) < FEWEST_CLASS_REFERENCES:
-        shadows = replace(shadows, without_class=[])
-    observer = replace(observer, lineup=lineup_for(observer.case, observer.sample, options))
-    return replace(prepared, observer=observer, shadows=shadows, is_cut_short=True)
-
-
-@fast_products()
-def judge_pair(
-    prepared: Prepared,
-    after: State,
-    limits: Limits,
-    inputs: Mapping[str, Input],
-    baseline: AuditResult | None = None,
-) -> AuditResult:
-    observer, options = prepared.observer, prepared.options
-    if after is not observer.case.after:
-        observer = replace(observer, case=replace(observer.case, after=after))
-    case, sample, lineup = observer.case, observer.sample, observer.lineup
-    evidence, direct, served = run_attacks(observer, prepared.shadows, lineup.attacks)
-    # Whoever holds the weights needs no answers, so no defense on them may sway those checks.
-    scores = served if options.threat == "black-box" else direct
-    residual = scores[lineup.residual.name]
-    deletion = scores[lineup.deletion.name] if lineup.deletion else None
-
-    attacks, held, found = [], {}, {}
-    if case.forget_is_known:
-        attacks = [findings.rate(attack, scores, sample, evidence) for attack in lineup.attacks]
-        influence, trace = check_influence(observer, prepared.shadows, evidence, limits.influence)
-        held = run_controls(case, sample, evidence, prepared.blind, trace, prepared.is_cut_short)
-        checks = {"influence": influence}
-        checks |= score_checks(sample, residual, deletion, limits, options.seed)
-        for name, check in checks.items():
-            decisive = findings.is_decisive(sample, deletion if "deletion" in name else residual)
-            checks[name] = controlled(name, check, held, attacks, decisive)
-        found = findings.gather(observer, evidence, scores, options.exposed)
-        if served is not scores:
-            attacks = [findings.rate(own, served, sample, evidence) for own in lineup.attacks]
-        found["curves"] = curves_of(sample, residual, deletion)
-    else:
-        checks = estimated_checks(
-            observer.as_served(evidence, prepared.shadows)
-            if options.threat == "black-box"
-            else evidence,
-            lineup,
-            limits,
-        )
-    checks["reconstructed"] = check_rebuilding(
-        case, sample, options.threat, limits.reconstructed, options.seed
+    Each table has more shadows than the last, and is asked for only if the stopping rule goes on.
+    """
+    return result_of(
+        policy.decide(map(estimate, tables), limits, baseline.checks if baseline else None)
     )
-    old, new = (own.utility[sample.test] for own in observer.audited)
-    checks["accuracy_drop"] = accuracy_check(
-        old, new, sample.groups[sample.test], limits.accuracy_drop
+
+
+def audit_half(table: ScoreTable, half: int, limits: Limits) -> AuditResult:
+    """To choose among models on half 0 of the records, and confirm the choice on half 1.
+
+    A confirmation must not pass what all the records together would fail.
+    """
+    decision = policy.judge(estimate(replace(table, sample=table.sample.half(half))), limits)
+    if half and decision.verdict == Verdict.PASS:
+        whole = policy.judge(estimate(table), limits).rulings.items()
+        failed = {name: ruling for name, ruling in whole if ruling.rule.verdict == Verdict.FAIL}
+        decision = replace(decision, rulings=decision.rulings | failed)
+    return result_of(decision)
+
+
+def needs_relearning(table: ScoreTable, limits: Limits) -> bool:
+    """Whether the relearning test, which takes training, could change a ruling on this table."""
+    if not table.context.knows_forget:
+        return False
+    estimates = Estimates({}, table.context)
+    return any(
+        policy.Question("influence", reading, limits.influence, estimates, []).is_open
+        for reading in read_influence(table, evidence_of(table))
     )
-    if case.brought_back:
-        checks["brought_back"] = case.brought_back
-    if baseline:
-        checks["regression"] = check_regression(checks, baseline.checks)
-    verdict, summary, next_steps = conclude(checks, case.copies_retained)
 
-    def record_scores(part: Rows) -> RecordScores:
-        rows = case.row_in_file[sample.rows[part]]
-        return RecordScores(rows, residual[part], None if deletion is None else deletion[part])
 
-    measure = case.learner.measure
-    forget = sample.forget if case.forget_is_known else sample.forget[:0]
-    # The sample's retained records have the forget set's mix of classes, and these have their own.
-    kept = generator(options.seed, "kept").permutation(case.known_retained)[:MOST_KEPT]
+def check_earlier(context: Context) -> Check | None:
+    """The `brought_back` check, which needs no scores."""
+    rulings = policy.judge(Estimates(read_earlier(context), context), Limits()).rulings
+    return next(map(_check, rulings.values()), None)
 
-    def accuracies(state: State, outputs: Outputs) -> Accuracies:
-        deleted, unseen = (outputs.utility[rows] for rows in (forget, sample.test))
-        return Accuracies(
-            forget=deleted.mean(dtype=float) if len(deleted) else None,
-            retain=case.learner.utility(state, kept) if len(kept) else None,
-            test=unseen.mean(dtype=float) if len(unseen) else None,
-        )
 
-    scored = {case.suspects_are: sample.forget, "holdout": sample.holdout}
-    scored.pop("placeholder", None)
+def estimate(table: ScoreTable) -> Estimates:
+    attacked = run_attacks(table, table.lineup.attacks)
+    readings, attacks = read_checks(table, attacked), rate_attacks(table, attacked.scores)
+    growth = None
+    if table.analysis != "final" and table.shadows.reference_count >= FEWEST_TO_COVER:
+        growth = _growth(table, attacked.scores)
+    return Estimates(
+        readings,
+        table.context,
+        diagnose(table, attacked.evidence, readings["influence"][0]),
+        attacks,
+        table.target.distance,
+        table.analysis,
+        growth,
+        findings_of(table, attacked, attacks),
+        record_scores(table, attacked.scores),
+    )
+
+
+def _growth(table: ScoreTable, scores: Scores) -> list[Estimate]:
+    names = [name for name in (table.lineup.residual, table.lineup.deletion) if name]
+    fewer = replace(table, shadows=table.shadows.first(table.shadows.reference_count // 2))
+    with progress.unheard():
+        earlier = run_attacks(fewer, names).scores
+    return [
+        auc_gain(*(table.sample.split(side[name]) for side in (scores, earlier))) for name in names
+    ]
+
+
+def result_of(decision: policy.Decision) -> AuditResult:
+    estimates, context = decision.estimates, decision.estimates.context
+    checks = {name: _check(ruling) for name, ruling in decision.rulings.items()}
+    summary, next_steps = advise(checks, context)
     return AuditResult(
-        verdict=verdict,
+        verdict=decision.verdict,
+        policy=policy.VERSION,
         summary=summary,
         next_steps=next_steps,
         checks=checks,
-        controls=held,
-        attacks=attacks,
-        attacks_not_run=lineup.not_run,
-        attacks_not_asked=[name for name in ATTACKS if name not in {*scores, *lineup.not_run}],
-        accuracy={
-            "before": accuracies(case.before, evidence.target.before),
-            "after": accuracies(case.after, evidence.target.after),
+        controls={
+            name: Control(holds=holds, detail=control_detail(name, holds, estimates))
+            for name, holds in decision.controls.items()
         },
-        measure=measure,
-        records={
-            "forget": len(forget),
-            "holdout": len(sample.holdout),
-            "test": len(sample.test),
-            "copies_retained": case.copies_retained,
-        },
-        shadow_models=ShadowModels(
-            trained=prepared.shadows.trained, cached=prepared.shadows.cached
-        ),
-        inputs=dict(inputs),
-        defenses=[str(own) for own in case.defenses],
-        assumptions=[
-            *case.assumptions,
-            *[f"Accuracy here is the {measure}."] * (measure != "accuracy"),
-            *_defense_notes(case, options.threat),
-            "The intervals cover the choice of records, not of seeds.",
-        ],
-        threat=options.threat,
-        seed=options.seed,
-        scores={name: record_scores(part) for name, part in scored.items()},
-        gate=options.gate,
-        **found,
+        measure=context.measure,
+        columns=context.columns,
+        inputs=context.inputs,
+        defenses=context.defenses,
+        assumptions=assumptions_of(context),
+        threat=context.threat,
+        seed=context.seed,
+        scores=estimates.scores,
+        **estimates.findings,
     )
 
 
-def _defense_notes(case: Case, threat: str) -> list[str]:
-    if not case.output_defenses:
-        return []
-    effect = (
-        "The attacks know it, and were fitted under it."
-        if threat == "black-box"
-        else f"So under the {threat} threat it changes no check: see `attack --threat black-box`."
+def _check(ruling: policy.Ruling) -> Check:
+    return Check(
+        **dict(Figure.of(ruling.estimate)),
+        limit=ruling.question.limit,
+        verdict=ruling.rule.verdict,
+        reason=reason_for(ruling),
+        code=ruling.rule.code,
     )
-    return [
-        f"The defense {case.output_defenses[0]} does nothing against a holder of the weights. "
-        f"{effect}"
-    ]

@@ -5,7 +5,6 @@ from sklearn.metrics import roc_curve
 
 from fuaudit.arrays import Floats
 from fuaudit.audit.result import Curve
-from fuaudit.audit.sample import Sample
 
 POINTS, BINS = 40, 30
 
@@ -21,8 +20,8 @@ def curve_of(forget: Floats, holdout: Floats) -> Curve | None:
     low, high = np.quantile(scores, [0.005, 0.995])
     edges = np.linspace(low, max(high, low + 1e-3), BINS + 1)
     shares = [
-        np.histogram(own.clip(edges[0], edges[-1]), edges)[0] / len(own)
-        for own in (forget, holdout)
+        np.histogram(side.clip(edges[0], edges[-1]), edges)[0] / len(side)
+        for side in (forget, holdout)
     ]
     return Curve(
         false_positives=_short(rates),
@@ -35,9 +34,3 @@ def curve_of(forget: Floats, holdout: Floats) -> Curve | None:
 
 def _short(values: Floats) -> list[float]:
     return [float(f"{value:.5g}") for value in values]
-
-
-def curves_of(sample: Sample, residual: Floats, deletion: Floats | None) -> dict[str, Curve]:
-    behind = {"residual": residual, "deletion": deletion}
-    curves = {name: curve_of(*sample.split(own)) for name, own in behind.items() if own is not None}
-    return {name: curve for name, curve in curves.items() if curve}

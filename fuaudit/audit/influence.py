@@ -10,14 +10,13 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 from fuaudit.arrays import Floats, Rows, by_group
-from fuaudit.attacks.evidence import Evidence
-from fuaudit.attacks.learning import once_per_model
+from fuaudit.audit.attacks.evidence import Evidence
+from fuaudit.audit.estimates import SideTest
 from fuaudit.audit.intervals import Estimate, Z, design_effect, fieller
 
 PERMUTATIONS = 1999
+MOST_INDICES = 1 << 24
 PRIOR_REFERENCES = 8
-SPREAD_SHARE = 0.25
-REBOUND_SHARE = 0.05
 RECORDS_PER_INPUT = 40
 BLEND_RIDGE = 0.002
 
@@ -29,19 +28,19 @@ class Layout:
     forgotten: int
     strata: Rows
     groups: Rows
-    inputs: Floats
-    """Their leading components. A smooth trend over them is nobody's own influence."""
+    components: Floats
+    """Of the inputs. A smooth trend over them is nobody's own influence."""
 
 
 class _Contrast:
     """The forget set against the holdout, once a model's own scale and class biases are removed.
 
-    A model's views are `[views, records]`, the margins first, and
+    A model's signals are `[signals, records]`, the margins first.
     `blend` weighs them into one score.
     """
 
-    def __init__(self, usual: Floats, layout: Layout, blend: Floats) -> None:
-        expected, self.blend = usual[0], blend
+    def __init__(self, reference_mean: Floats, layout: Layout, blend: Floats) -> None:
+        expected, self.blend = reference_mean[0], blend
         strata, forgotten = layout.strata, layout.forgotten
         self.forget, self.holdout = slice(forgotten), slice(forgotten, None)
         # Hard records carry the signal: easy ones score well whether seen or not.
@@ -52,8 +51,10 @@ class _Contrast:
         knots = np.quantile(expected[self.holdout], [0.1, 0.4])
         hinges = np.maximum(expected[:, None] - knots, 0)
         indicators = strata[:, None] == np.unique(strata[self.holdout])
-        inputs = layout.inputs[:, : (len(strata) - forgotten) // RECORDS_PER_INPUT]
-        self.design = np.column_stack([np.ones(len(strata)), indicators, usual.T, hinges, inputs])
+        inputs = layout.components[:, : (len(strata) - forgotten) // RECORDS_PER_INPUT]
+        self.design = np.column_stack(
+            [np.ones(len(strata)), indicators, reference_mean.T, hinges, inputs]
+        )
         root = np.sqrt(weights)
         fitted = self.design[self.holdout] * root[:, None]
         inverse = np.linalg.pinv(fitted.T @ fitted, rcond=1e-13, hermitian=True)
@@ -68,32 +69,35 @@ class _Contrast:
         self.variance_weights = (sampling / 2 + fitting) * inflation
 
         # Within strata, so that a class's bias can neither fake a slope nor inflate it.
-        own = strata[self.holdout]
-        totals = np.bincount(own, weights * expected[self.holdout])
-        centred = expected[self.holdout] - totals[own] / np.bincount(own, weights)[own]
+        stratum = strata[self.holdout]
+        totals = np.bincount(stratum, weights * expected[self.holdout])
+        centred = expected[self.holdout] - totals[stratum] / np.bincount(stratum, weights)[stratum]
         self.slope_weights = weights * centred / (weights @ centred**2 + 1e-12)
 
     @property
     def parts(self) -> tuple[slice, slice]:
         return self.forget, self.holdout
 
-    def residuals(self, views: Floats) -> Floats:
+    def residuals(self, signals: Floats) -> Floats:
         """In the references' units, so that rescaling the logits hides nothing."""
-        slope = self.slope_weights @ views[0, self.holdout]
-        left = self.unexplained(self.blend @ views[: len(self.blend)])
+        slope = self.slope_weights @ signals[0, self.holdout]
+        left = self.unexplained(self.blend @ signals[: len(self.blend)])
         return np.asarray(left / (slope if slope > 1e-6 else np.nan))
 
     def unexplained(self, scores: Floats) -> Floats:
         return np.asarray(scores - self.design @ (self.solver @ scores[self.holdout]))
 
-    def signal(self, residuals: Floats) -> float:
+    def lift(self, residuals: Floats) -> float:
+        """The forget set's weighted mean residual."""
         return float(self.shares @ residuals[self.forget])
 
     def covariance(self, first: Floats, second: Floats) -> float:
         """Sampling noise is half the holdout's estimate and half the forget set's own, since one
         odd forgotten record can move a mean further than any in the holdout suggests."""
-        own = [r[self.forget] - self.signal(r) for r in (first, second)]
-        within = self.shares**2 @ (own[0] * own[1]) / max(1 - self.shares @ self.shares, 0.5)
+        centred = [r[self.forget] - self.lift(r) for r in (first, second)]
+        within = (
+            self.shares**2 @ (centred[0] * centred[1]) / max(1 - self.shares @ self.shares, 0.5)
+        )
         return float(within / 2 + self.variance_weights @ (first * second)[self.holdout])
 
 
@@ -106,11 +110,11 @@ class Influence:
     _layout: Layout
     _widening: float
 
-    def spread_p_value(self, rng: np.random.Generator, wary: bool = False) -> float:
-        """Low where records stand out one by one, though over- and under-forgetting may cancel.
+    def spread(self, rng: np.random.Generator) -> SideTest:
+        """Whether records stand out one by one, though over- and under-forgetting may cancel.
 
-        A permutation test of the squared residuals within strata, on one record per group, or 1 if
-        their excess is slight and it is not `wary`. Resampling the holdout would miss the tail.
+        A permutation test of the squared residuals within strata, on one record per group.
+        Resampling the holdout would miss the tail.
         """
         contrast = self._contrast
         # Refitted on both sets, or the holdout's own fit would make its residuals the smaller.
@@ -121,25 +125,36 @@ class Influence:
         single = np.sort(np.unique(self._layout.groups, return_index=True)[1])
         sums = np.zeros((1 + PERMUTATIONS, 3))
         for rows in by_group(single, self._layout.strata[single]).values():
-            forgotten, own = int(np.sum(rows < contrast.forget.stop)), weighted[rows]
-            sums[0] += own[:forgotten].sum(0)
-            for draw in sums[1:] if forgotten else ():
-                draw += own[rng.choice(len(rows), forgotten, replace=False, shuffle=False)].sum(0)
+            forgotten, terms = int(np.sum(rows < contrast.forget.stop)), weighted[rows]
+            sums[0] += terms[:forgotten].sum(0)
+            sums[1:] += _subset_sums(terms, forgotten, rng)
         means = sums[:, :2] / sums[:, 2:]
         old_excess, new_excess = means[0] - means[1:].mean(0)
-        if not new_excess > SPREAD_SHARE**2 * old_excess and not wary:
-            return 1.0
-        return float(np.mean(means[:, 1] >= means[0, 1]))
+        p_value = np.mean(means[:, 1] >= means[0, 1])
+        return SideTest(float(p_value), float(new_excess), float(old_excess))
 
-    def rebound_p_value(self, healed: Floats, wary: bool = False) -> float:
-        """Low where influence returns in `healed`, the views after more training without the
-        records, or 1 if the return is slight and it is not `wary`."""
+    def relearning(self, relearned: Floats) -> SideTest:
+        """Whether influence returns, given the signals after more training without the records."""
         contrast = self._contrast
-        change = contrast.residuals(healed) - self._new
-        if not contrast.signal(change) > REBOUND_SHARE * contrast.signal(self._old) and not wary:
-            return 1.0
-        deviation = self._widening * np.sqrt(contrast.covariance(change, change))
-        return float(ndtr(-contrast.signal(change) / deviation))
+        change = contrast.residuals(relearned) - self._new
+        effect, deviation = contrast.lift(change), np.sqrt(contrast.covariance(change, change))
+        p_value = ndtr(-effect / (self._widening * deviation))
+        return SideTest(float(p_value), effect, contrast.lift(self._old))
+
+
+def _subset_sums(terms: Floats, size: int, rng: np.random.Generator) -> Floats:
+    """Of `PERMUTATIONS` random subsets: the first steps of as many shuffles, taken side by side."""
+    count, sums = len(terms), np.zeros((PERMUTATIONS, terms.shape[1]))
+    for part in np.array_split(sums, -(-count * PERMUTATIONS // MOST_INDICES)):
+        order, draws = (
+            np.tile(np.arange(count, dtype=np.int32), (len(part), 1)),
+            np.arange(len(part)),
+        )
+        for at in range(size):
+            picks = rng.integers(at, count, len(part))
+            part += terms[order[draws, picks]]
+            order[draws, picks] = order[:, at]
+    return sums
 
 
 def measure_influence(
@@ -148,21 +163,24 @@ def measure_influence(
     references: Floats,
     layout: Layout,
     blend: Floats,
-    usual: Floats | None = None,
+    reference_mean: Floats | None = None,
 ) -> Influence | None:
-    """From the models' views. None where the before model shows no trace to remove.
+    """From the models' signals. None where the before model shows no trace to remove.
 
-    `usual` is the references' mean, where only some of them are given."""
-    contrast = _Contrast(references.mean(0) if usual is None else usual, layout, blend)
+    `reference_mean` is that of all the references, where only some of them are given.
+    """
+    contrast = _Contrast(
+        references.mean(0) if reference_mean is None else reference_mean, layout, blend
+    )
     old, new = contrast.residuals(before), contrast.residuals(after)
     parts = [(contrast.weights * np.nan_to_num(new))[part] for part in contrast.parts]
     widening = np.sqrt(design_effect(parts, [layout.groups[part] for part in contrast.parts]))
     z = Z * max(widening, _overdispersion(references, layout, blend))
-    if not contrast.signal(old) > z * np.sqrt(contrast.covariance(old, old)):
+    if not contrast.lift(old) > z * np.sqrt(contrast.covariance(old, old)):
         return None
     estimate = fieller(
-        contrast.signal(new),
-        contrast.signal(old),
+        contrast.lift(new),
+        contrast.lift(old),
         contrast.covariance(new, new),
         contrast.covariance(new, old),
         contrast.covariance(old, old),
@@ -172,19 +190,16 @@ def measure_influence(
 
 
 def sharpest_blend(evidence: Evidence, strata: Rows) -> Floats:
-    """The weights of the views that best show the shadows' own decoys: Fisher's discriminant."""
-    plain = np.eye(len(evidence.references.views[0]))[0]
-    signal, noise = 0 * plain, np.zeros((len(plain), len(plain)))
-    for (pair, rows, _), counts in zip(evidence.examples(), once_per_model(evidence), strict=True):
-        if counts:
-            usual = evidence.usual(pair).views[:, rows]
-            contrast = _Contrast(
-                usual, Layout(len(pair.deleted), strata[rows], rows, evidence.inputs[rows]), plain
-            )
-            left = [contrast.unexplained(view[rows]) for view in pair.before.views]
-            signal += [contrast.signal(own) for own in left]
-            noise += [[contrast.covariance(first, second) for second in left] for first in left]
-    blend = np.linalg.pinv(noise + BLEND_RIDGE * noise[0, 0] * np.eye(len(plain))) @ signal
+    """The weights of the signals that best show the shadow forget sets: Fisher's discriminant."""
+    plain = np.eye(len(evidence.references.signals[0]))[0]
+    lifts, noise = 0 * plain, np.zeros((len(plain), len(plain)))
+    for pair, rows, _ in evidence.examples_by_model():
+        layout = Layout(len(pair.deleted), strata[rows], rows, evidence.components[rows])
+        contrast = _Contrast(evidence.reference_mean(pair).signals[:, rows], layout, plain)
+        left = [contrast.unexplained(signal[rows]) for signal in pair.before.signals]
+        lifts += [contrast.lift(residuals) for residuals in left]
+        noise += [[contrast.covariance(first, second) for second in left] for first in left]
+    blend = np.linalg.pinv(noise + BLEND_RIDGE * noise[0, 0] * np.eye(len(plain))) @ lifts
     return np.asarray(blend if blend.any() and np.isfinite(blend).all() else plain)
 
 
@@ -193,10 +208,10 @@ def _overdispersion(references: Floats, layout: Layout, blend: Floats) -> float:
     if len(references) < 2:
         return 1
     total, squares, variances = references.sum(0), 0.0, 0.0
-    for views in references:
-        contrast = _Contrast((total - views) / (len(references) - 1), layout, blend)
-        residuals = contrast.residuals(views)
-        squares += contrast.signal(residuals) ** 2
+    for signals in references:
+        contrast = _Contrast((total - signals) / (len(references) - 1), layout, blend)
+        residuals = contrast.residuals(signals)
+        squares += contrast.lift(residuals) ** 2
         variances += contrast.covariance(residuals, residuals)
     # A few references give a noisy ratio, so it is drawn towards 1.
     trust = len(references) / (len(references) + PRIOR_REFERENCES)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 from scipy.optimize import brentq
-from scipy.special import bdtr, betainc, stdtrit
+from scipy.special import bdtr, betainc
 
 from fuaudit.arrays import Floats, Rows
 
@@ -21,18 +22,19 @@ class Estimate(NamedTuple):
 
     @classmethod
     def undefined(cls) -> "Estimate":
-        return cls(math.nan, math.nan, math.nan)
+        return cls.exactly(math.nan)
+
+    @classmethod
+    def exactly(cls, value: float) -> "Estimate":
+        return cls(value, value, value)
 
 
 def mean(values: Sequence[float]) -> Estimate:
     """With Student's interval, which one value does not have."""
-    centre, count = float(np.mean(values)), len(values)
-    margin = (
-        stdtrit(count - 1, 1 - TAIL) * np.std(values, ddof=1) / count**0.5
-        if count > 1
-        else math.nan
-    )
-    return Estimate(centre, float(centre - margin), float(centre + margin))
+    centre = float(np.mean(values))
+    error = stats.sem(values) if len(values) > 1 else math.nan
+    low, high = stats.t.interval(1 - 2 * TAIL, len(values) - 1)
+    return Estimate(centre, float(centre + low * error), float(centre + high * error))
 
 
 def _share_below(scores: Floats, others: Floats) -> Floats:
@@ -73,8 +75,8 @@ def auc_gain(first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> Est
 def design_effect(parts: Sequence[Floats], groups: Sequence[Rows]) -> float:
     """By how much the variance grows because records of one group score alike."""
     products, pairs, sizes = 0.0, 0.0, []
-    for values, own in zip(parts, groups, strict=True):
-        inverse = np.unique(own, return_inverse=True)[1]
+    for values, members in zip(parts, groups, strict=True):
+        inverse = np.unique(members, return_inverse=True)[1]
         ranks = _share_below(values, values) - 0.5
         ranks, counts = ranks / (ranks.std() + 1e-12), np.bincount(inverse)
         products += np.square(np.bincount(inverse, ranks)).sum() - np.square(ranks).sum()
@@ -153,3 +155,9 @@ def fieller(
         return Estimate.undefined()
     root, value = math.sqrt(max(b**2 - a * c, 0)), top / bottom
     return Estimate(value, min(value, (b - root) / a), max(value, (b + root) / a))
+
+
+def p_values(forget: Floats, holdout: Floats) -> Floats:
+    """The chance that an unseen record scores as high as each forgotten one."""
+    higher = len(holdout) - np.searchsorted(np.sort(holdout), forget)
+    return np.asarray((1 + higher) / (1 + len(holdout)))

@@ -1,5 +1,7 @@
 """The result of an audit. Its JSON holds no record's contents or id."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, Self
@@ -8,7 +10,7 @@ from pydantic import Field, InstanceOf, model_validator
 
 from fuaudit import __version__
 from fuaudit.arrays import Floats, Rows
-from fuaudit.schema import Result
+from fuaudit.schema import Result, Versioned
 
 
 class Verdict(StrEnum):
@@ -35,6 +37,8 @@ class Check(Result):
     limit: float
     verdict: Verdict
     reason: str
+    code: str | None = None
+    """The row of the decision table that gave the verdict."""
 
 
 class AttackResult(Result):
@@ -54,6 +58,11 @@ class Figure(Result):
     value: float | None
     low: float | None
     high: float | None
+
+    @classmethod
+    def of(cls, estimate: Iterable[float]) -> Self:
+        value, low, high = (number if math.isfinite(number) else None for number in estimate)
+        return cls(value=value, low=low, high=high)
 
 
 class Inference(Result):
@@ -127,8 +136,7 @@ class Record(Result):
     versions: dict[str, str]
 
 
-class AuditResult(Result):
-    schema_version: int = Field(default=1, alias="schema")
+class AuditResult(Versioned):
     kind: Literal["attack"] = "attack"
     verdict: Verdict
     summary: str
@@ -158,6 +166,8 @@ class AuditResult(Result):
     threat: str
     seed: int
     version: str = __version__
+    policy: int | None = None
+    """The version of the decision table."""
     record: Record | None = None
     curves: dict[str, Curve] = Field(default_factory=dict)
     scores: dict[str, InstanceOf[RecordScores]] = Field(
@@ -175,8 +185,8 @@ class AuditResult(Result):
         __tracebackhide__ = True
         if self.verdict != Verdict.PASS:
             unmet = [
-                f"{name}: {own.verdict}. {own.reason}"
-                for name, own in self.checks.items()
-                if own.verdict.severity > Verdict.PASS.severity
+                f"{name}: {check.verdict}. {check.reason}"
+                for name, check in self.checks.items()
+                if check.verdict.severity > Verdict.PASS.severity
             ]
             raise AssertionError("\n".join([f"{self.verdict.upper()}. {self.summary}", *unmet]))

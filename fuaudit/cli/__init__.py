@@ -1,1 +1,1 @@
-"""One small file per command: parse, call, print. Heavy imports wait until a command runs."""
+"""The command line: each Python function's options as flags, and its result printed."""

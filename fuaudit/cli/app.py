@@ -4,32 +4,17 @@ import gc
 import os
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, cast
 
 import typer
 
 from fuaudit import __version__
-from fuaudit.cli import (
-    attack,
-    cache,
-    catalog,
-    compare,
-    defend,
-    demo,
-    init,
-    inspect,
-    one_by_one,
-    purge,
-    reconstruct,
-    report,
-    train,
-    unlearn,
-    verifi,
-)
+from fuaudit.cli.commands import COMMANDS
+from fuaudit.cli.flags import GroupedCommand, as_command
 from fuaudit.cli.outputs import clear_outputs
-from fuaudit.errors import OUT_OF_MEMORY, InputError
+from fuaudit.errors import OUT_OF_MEMORY, InputError, tracking_inputs
 
 BAD_INPUT, FAULT = 2, 4
 # Typer has no name for it, and its releases differ in where Click lives.
@@ -48,7 +33,7 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(epilog=_ending_in(demo.EXAMPLE))
+@app.callback(epilog=_ending_in(f"fuaudit demo {COMMANDS['demo'].example}"))
 def fuaudit(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
@@ -57,25 +42,9 @@ def fuaudit(
     """Tells a model owner whether federated unlearning worked, and what it gave away."""
 
 
-COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
-    "demo": (demo.demo, demo.EXAMPLE),
-    "train": (train.train, train.EXAMPLE),
-    "unlearn": (unlearn.unlearn, unlearn.EXAMPLE),
-    "attack": (attack.attack, attack.EXAMPLE),
-    "reconstruct": (reconstruct.reconstruct, reconstruct.EXAMPLE),
-    "defend": (defend.defend, defend.EXAMPLE),
-    "compare": (compare.compare, compare.EXAMPLE),
-    "report": (report.report, report.EXAMPLE),
-    "verifi": (verifi.verifi, verifi.EXAMPLE),
-    "one-by-one": (one_by_one.one_by_one, one_by_one.EXAMPLE),
-    "purge": (purge.purge, purge.EXAMPLE),
-    "inspect": (inspect.inspect, inspect.EXAMPLE),
-    "init": (init.init, init.EXAMPLE),
-    "cache": (cache.cache, cache.EXAMPLE),
-    "list": (catalog.catalog, catalog.EXAMPLE),
-}
-for _name, (_command, _example) in COMMANDS.items():
-    app.command(_name, epilog=_ending_in(_example))(_command)
+for _name, (_function, _show, _example, _main) in COMMANDS.items():
+    _epilog = _ending_in(f"fuaudit {_name} {_example}")
+    app.command(_name, cls=GroupedCommand, epilog=_epilog)(as_command(_function, _show, _main))
 
 
 def run(argv: Sequence[str]) -> int:
@@ -83,7 +52,8 @@ def run(argv: Sequence[str]) -> int:
     try:
         if "--help" not in argv:
             clear_outputs(argv)
-        code = typer.main.get_command(app).main(argv, "fuaudit", standalone_mode=False)
+        with tracking_inputs():
+            code = typer.main.get_command(app).main(argv, "fuaudit", standalone_mode=False)
     except InputError as error:
         from fuaudit.report.text import printable
 

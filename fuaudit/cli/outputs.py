@@ -5,19 +5,21 @@ import sys
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from fuaudit.errors import FILES_READ, InputError, Problems
+from fuaudit.arguments import Force
+from fuaudit.errors import InputError, Problems, inputs_read
 from fuaudit.files import SETTINGS_FILE, delete, write_whole
 from fuaudit.outputs import check_replaceable, is_earlier_output
-from fuaudit.report.formats import check_report_name, rendered
+from fuaudit.report.formats import check_picture_name, check_report_name, rendered
+from fuaudit.schema import Option, Result
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from fuaudit.report.stored import Reportable
-    from fuaudit.schema import Result
 
 OUTPUTS = {"--json", "--scores", "--csv", "--plot", "--picture", "--report"}
 NEVER_OUTPUTS = {".safetensors", ".pt", ".pth", ".ckpt", ".npz", ".npy", ".parquet", ".toml", ".py"}
@@ -25,7 +27,6 @@ NEVER_OUTPUTS = {".safetensors", ".pt", ".pth", ".ckpt", ".npz", ".npy", ".parqu
 
 def clear_outputs(argv: Sequence[str]) -> None:
     """Remove earlier results first, so that no error, even in the options, leaves an old pass."""
-    FILES_READ.clear()
     words = [part for word in argv for part in (word.split("=", 1) if word[:2] == "--" else [word])]
     if words[:1] == ["report"]:
         words = ["--report" if word == "--out" else word for word in words]
@@ -39,6 +40,8 @@ def clear_outputs(argv: Sequence[str]) -> None:
             _check_output(path, [*others, *_baselines(others)])
             if words[at - 1] == "--report":
                 check_report_name(path, has_checks=words[0] in ("attack", "report"))
+            if words[at - 1] in ("--plot", "--picture"):
+                check_picture_name(path)
             check_replaceable(path, "--force" in words)
             if is_earlier_output(path):
                 delete(path)
@@ -47,12 +50,8 @@ def clear_outputs(argv: Sequence[str]) -> None:
 
 def _baselines(named: Sequence[Path]) -> Iterator[Path]:
     """Those that the settings may name. They look just like an earlier output."""
-    for path in {
-        own
-        for p in named
-        for own in (p, p / SETTINGS_FILE, p.parent / SETTINGS_FILE)
-        if own.suffix == ".toml"
-    }:
+    near = {place for p in named for place in (p, p / SETTINGS_FILE, p.parent / SETTINGS_FILE)}
+    for path in (place for place in near if place.suffix == ".toml"):
         with suppress(OSError, ValueError, LookupError, TypeError):
             yield path.parent / tomllib.loads(path.read_text("utf-8-sig"))["audit"]["baseline"]
 
@@ -71,13 +70,13 @@ def _check_output(
 
 
 def write_output(path: Path, content: str | bytes) -> None:
-    _check_output(path, FILES_READ)
+    _check_output(path, inputs_read())
     write_whole(path, content)
 
 
 def write_private(path: Path, content: bytes) -> None:
     """For records themselves, which only their owner may read."""
-    _check_output(path, FILES_READ, never=())
+    _check_output(path, inputs_read(), never=())
     write_whole(path, content, mode=0o600)
 
 
@@ -93,13 +92,21 @@ def write_reports(result: "Reportable", paths: Sequence[Path] | None) -> None:
             print(f"The step summary cannot be written ({error.strerror}).", file=sys.stderr)
 
 
-def deliver(result: "Result", json: str | None, quiet: bool, *shown: "RenderableType") -> None:
-    from fuaudit.report.text import console
+@dataclass(frozen=True)
+class Output:
+    """The options that every command has."""
 
-    if json == "-":
-        sys.stdout.write(result.to_json())
-    elif json:
-        write_output(Path(json), result.to_json())
-    if not quiet:
-        for part in shown:
-            console(stderr=json == "-").print(part)
+    json: Annotated[str | None, Option("FILE", "Write the result; - for standard output.")] = None
+    quiet: Annotated[bool, Option("", "Print nothing but errors.")] = False
+    force: Force = False
+
+    def deliver(self, result: Result, *shown: "RenderableType") -> None:
+        from fuaudit.report.text import console, printable
+
+        if self.json == "-":
+            sys.stdout.write(result.to_json())
+        elif self.json:
+            write_output(Path(self.json), result.to_json())
+        for part in () if self.quiet else shown:
+            is_text = isinstance(part, str)
+            console(stderr=self.json == "-").print(printable(part) if is_text else part)

@@ -7,7 +7,7 @@ import pandas as pd
 from pydantic import Field, InstanceOf
 
 from fuaudit import __version__
-from fuaudit.schema import Result
+from fuaudit.schema import Versioned
 
 Threat = Literal["checkpoints", "honest-update", "planted-trap"]
 THREATS: dict[Threat, str] = {
@@ -17,8 +17,7 @@ THREATS: dict[Threat, str] = {
 }
 
 
-class ReconstructResult(Result):
-    schema_version: int = Field(default=1, alias="schema")
+class ReconstructResult(Versioned):
     kind: Literal["reconstruct"] = "reconstruct"
     threat: Threat
     applicable: bool

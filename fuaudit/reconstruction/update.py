@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fuaudit.attacks.alignment import aligned
 from fuaudit.data.records import Records
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.outputs import in_training
 from fuaudit.models.state import State, only
 from fuaudit.reconstruction.layer import loaded
+from fuaudit.simulation.engine.alignment import aligned
 from fuaudit.simulation.engine.engine import Engine
 from fuaudit.simulation.engine.task import Recipe, Task
 

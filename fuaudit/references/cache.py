@@ -1,25 +1,32 @@
-"""Arrays kept between audits, by the hash of all that made them. Never records or weights."""
+"""Scores kept between audits, by the hash of all that made them. Never records or weights."""
 
-import io
 import os
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-import numpy as np
 from platformdirs import user_cache_path
 
-from fuaudit.arrays import Array
+from fuaudit.audit import storage
 from fuaudit.errors import InputError
-from fuaudit.files import write_whole
+from fuaudit.files import delete, write_whole
+from fuaudit.schema import Versioned
 
 LARGEST_BYTES = 2 << 30
 # The scores are of people's records, so they do not stay for good.
 KEPT_DAYS = 30
-Arrays = dict[str, Array]
+T = TypeVar("T")
+
+
+class CacheResult(Versioned):
+    path: Path
+    entries: int
+    bytes: int
+    limit_bytes: int
+    days: int = KEPT_DAYS
+    cleared: int
 
 
 @dataclass(frozen=True)
@@ -41,27 +48,23 @@ class Cache:
             if cache.folder.stat().st_mode & 0o022 and os.name == "posix":
                 cache.clear()
             cache.folder.chmod(0o700)
-        except OSError:
+        except (OSError, InputError):
             return None
         cache.trim()
         return cache
 
-    def get(self, key: str) -> Arrays | None:
+    def get(self, key: str, kind: type[T]) -> T | None:
         path = self.folder / f"{key}.npz"
         try:
-            # The archive's checksums catch a damaged entry.
-            with np.load(io.BytesIO(path.read_bytes())) as file:
-                arrays = dict(file)
+            stored_as, value = storage.from_bytes(path.read_bytes(), tuple[str, kind])  # type: ignore[valid-type]
             os.utime(path)
         except Exception:
             return None
-        return arrays if str(arrays.pop("key", "")) == f"{key}/{len(arrays)}" else None
+        return value if stored_as == key else None
 
-    def put(self, key: str, arrays: Mapping[str, Any]) -> None:
-        content = io.BytesIO()
-        np.savez(content, key=f"{key}/{len(arrays)}", **arrays)
+    def put(self, key: str, value: object) -> None:
         with suppress(InputError):
-            write_whole(self.folder / f"{key}.npz", content.getvalue(), mode=0o600)
+            write_whole(self.folder / f"{key}.npz", storage.to_bytes((key, value)), mode=0o600)
 
     def entries(self) -> dict[Path, os.stat_result]:
         """The last used first, and with any that a killed audit left half written."""
@@ -82,4 +85,18 @@ class Cache:
 
     def clear(self) -> None:
         for path in self.entries():
-            path.unlink(missing_ok=True)
+            delete(path)
+
+    def status(self, clear: bool = False) -> CacheResult:
+        """What it holds, after emptying it if asked."""
+        cleared = len(self.entries()) * clear
+        if clear:
+            self.clear()
+        sizes = [status.st_size for status in self.entries().values()]
+        return CacheResult(
+            path=self.folder,
+            entries=len(sizes),
+            bytes=sum(sizes),
+            limit_bytes=self.largest,
+            cleared=cleared,
+        )

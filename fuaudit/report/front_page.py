@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from math import inf
 
-from fuaudit.audit.advice import HELD, PAIR, worst
-from fuaudit.audit.checks import CHECKS
+from fuaudit.audit.checks import CHECKS, HELD, PAIR, worst
 from fuaudit.audit.result import AuditResult, Verdict
 from fuaudit.errors import some
 from fuaudit.report.blocks import Block, Bullets, Finding, Heading, Table, Words

@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from fuaudit.audit.checks import CHECKS
 from fuaudit.audit.result import AuditResult, Check, Verdict
+from fuaudit.audit.wording import failure_of
 from fuaudit.report.terminal import check_figures
 from fuaudit.report.text import printable
 
@@ -59,7 +60,7 @@ def to_sarif(result: AuditResult) -> bytes:
             "id": name,
             "name": name.title().replace("_", ""),
             "shortDescription": {"text": CHECKS[name].title},
-            "fullDescription": {"text": f"Fails when: {CHECKS[name].failed}"},
+            "fullDescription": {"text": f"Fails when: {failure_of(name)}"},
             "help": {"text": "The audit's report says what to do next."},
             "properties": {"tags": ["privacy"]},
         }

@@ -15,7 +15,7 @@ from fuaudit.errors import InputError, some
 from fuaudit.reconstruction.result import THREATS, ReconstructResult
 from fuaudit.report.blocks import Table
 from fuaudit.report.terminal import rich_table
-from fuaudit.report.text import cell, check_picture_name, printable
+from fuaudit.report.text import cell, printable
 
 MARK = b"Rebuilt by fuaudit"
 ACROSS, MOST_SHOWN = 12, 48
@@ -54,13 +54,11 @@ def render_reconstruction(result: ReconstructResult) -> Group:
     )
 
 
-def check_names(out: Path | None, picture: Path | None, force: bool) -> None:
+def check_out(out: Path | None, force: bool) -> None:
     if out and out.suffix.lower() not in (".npz", ".csv"):
         raise InputError(f"{out}: end --out in .npz, or in .csv for tables and text.")
     if out and out.exists() and not force and not _is_earlier_output(out):
         raise InputError(f"{out}: exists, and may be your data. Use another --out, or --force.")
-    if picture:
-        check_picture_name(picture)
 
 
 def _is_earlier_output(path: Path) -> bool:

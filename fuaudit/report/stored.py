@@ -5,8 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from fuaudit.audit.advice import worst
-from fuaudit.audit.checks import CHECKS
+from fuaudit.audit.checks import CHECKS, worst
 from fuaudit.audit.result import AuditResult, Verdict
 from fuaudit.errors import InputError, reading
 from fuaudit.reconstruction.result import ReconstructResult

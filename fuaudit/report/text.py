@@ -1,15 +1,11 @@
 """What all formats share: the look of verdicts, and escaping of names from the user's files."""
 
 import os
-from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from fuaudit.errors import InputError
-
-SUFFIXES = (".png", ".svg", ".pdf")
 # A verdict has a sign and a word as well as a colour, for readers who cannot tell colours apart.
 SIGNS = {"pass": "✓", "fail": "✗", "inconclusive": "?", "skipped": "–"}  # noqa: RUF001
 COLOURS = {"pass": "#14692e", "fail": "#b3101c", "inconclusive": "#845800", "skipped": "#57606a"}
@@ -50,9 +46,3 @@ def plain_table(first: str, *figures: str) -> Table:
     for heading in figures:
         table.add_column(heading, justify="right", no_wrap=True)
     return table
-
-
-def check_picture_name(path: Path) -> None:
-    if path.suffix.lower() not in SUFFIXES:
-        endings = " or ".join(SUFFIXES)
-        raise InputError(f"{path}: is no picture that fuaudit writes. End it in {endings}.")

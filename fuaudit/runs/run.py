@@ -27,9 +27,9 @@ from fuaudit.runs.manifest import Manifest
 from fuaudit.runs.roster import Roster
 from fuaudit.runs.run_data import read_run_data
 from fuaudit.seeds import new_secret
-from fuaudit.settings import Settings, TrainingOptions
+from fuaudit.settings import RECIPE, Settings, TrainingOptions
 from fuaudit.settings_file import write_settings
-from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.engine import Engine, engine_of
 from fuaudit.simulation.engine.learner import Learner
 from fuaudit.simulation.engine.task import Recipe
 from fuaudit.simulation.families import family_of, options_of
@@ -42,7 +42,6 @@ from fuaudit.simulation.federated.schemes import parse_scheme
 from fuaudit.usercode import names_code, running, same_code
 
 SHARING = {"clients", "partition", "train_size", "seed"}
-RECIPE = {"optimizer", "lr", "momentum", "weight_decay", "epochs", "batch_size"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Run:
 
     @property
     def engine(self) -> Engine:
-        return self.learner.network
+        return engine_of(self.learner)
 
     @property
     def usual_request(self) -> str:
@@ -160,7 +159,7 @@ class Run:
 
 
 def recipe_of(training: TrainingOptions) -> Recipe:
-    return Recipe(**training.model_dump(include=RECIPE))
+    return Recipe(**training.model_dump(include={*RECIPE}))
 
 
 def open_run(folder: Path, settings: Settings, device: torch.device) -> Run:

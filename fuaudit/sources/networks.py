@@ -1,25 +1,25 @@
-"""A pair that was made elsewhere: reading it, checking it, and planning its audit."""
+"""A pair of networks that was made elsewhere: reading it, checking it, and planning its audit."""
 
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from fuaudit.audit.case import Case
-from fuaudit.audit.preparation import default_shadows
-from fuaudit.data.dataset import people_of
+from fuaudit.audit.context import Context
+from fuaudit.audit.predictions import margins
 from fuaudit.data.matching import draw_alike
 from fuaudit.data.requests import Scope
 from fuaudit.errors import InputError, Problems
 from fuaudit.models.loading import starting_from, weights_for
-from fuaudit.models.scores import margins
 from fuaudit.models.state import on_device
-from fuaudit.references.cache import Cache
+from fuaudit.scoring.case import Case
 from fuaudit.seeds import generator
 from fuaudit.settings import Settings
 from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.trainers import FederatedTrainer
 from fuaudit.simulation.unlearners.base import Unlearner
 from fuaudit.simulation.unlearners.deletion import Need
+from fuaudit.simulation.unlearners.suitability import Situation
 from fuaudit.sources.detection import prechecks
 from fuaudit.sources.detection.detect import (
     TRIAL_RECORDS,
@@ -28,16 +28,14 @@ from fuaudit.sources.detection.detect import (
     detect,
     records_for,
 )
-from fuaudit.sources.training import case_of_sets, own_trainer, plan_training, share_out
+from fuaudit.sources.tables import default_shadows
+from fuaudit.sources.training import Hints, own_trainer, plan_training, record_sets, share_out
 
 FEWEST_SHADOW_RECORDS = 40
 
 
-def foreign_case(
-    pair: ExternalPair,
-    settings: Settings,
-    unlearners: list[Unlearner],
-    device: torch.device,
+def network_case(
+    pair: ExternalPair, settings: Settings, unlearners: list[Unlearner], device: torch.device
 ) -> Case:
     sets, seed, problems = pair.sets, settings.audit.seed, Problems()
     if len(sets.rows["shadow"]) < FEWEST_SHADOW_RECORDS:
@@ -63,23 +61,22 @@ def foreign_case(
     old, new = engine.logits(before, rows), engine.logits(after, rows)
     if sets.suspects_are == "forget" and len(rows) > len(sample) and np.isfinite([old, new]).all():
         names = (pair.before.name, pair.after.name)
-        own = [margins(logits, labels[rows]) for logits in (old, new)]
-        problems.add(prechecks.swapped(own[0], own[1], len(sample), names))
+        scores = [margins(logits, labels[rows]) for logits in (old, new)]
+        problems.add(prechecks.swapped(scores[0], scores[1], len(sample), names))
     problems.raise_any()
 
-    people = people_of(sets.data, settings.data.group)
-    shares = share_out(sets, people, any(Need.SERVER in own.needs for own in unlearners), seed)
+    shares = share_out(sets, settings, any(Need.SERVER in method.needs for method in unlearners))
     if not len(sets.rows["retain"]):
         notes.append(
-            "Shadow data stands in for the retained records. An attacker who has those may do "
-            "better: give --retain."
+            "Shadow data serves as a proxy for the retained records. An attacker who has those may "
+            "do better: give --retain."
         )
         classes = np.unique(labels[forget])
         if sets.suspects_are == "forget" and prechecks.is_whole_class(
             old, new, labels[rows], classes
         ):
-            kept = ~np.isin(labels[shares.stand_ins], classes)
-            shares = replace(shares, stand_ins=shares.stand_ins[kept])
+            kept = ~np.isin(labels[shares.proxy], classes)
+            shares = replace(shares, proxy=shares.proxy[kept])
             notes.append(
                 "The after model no longer predicts the forgotten records' class, so the whole "
                 "class is taken to be deleted."
@@ -87,31 +84,31 @@ def foreign_case(
     # A trainer expects the model's own outputs, not the logits that the audit reads from them.
     raw = trial.candidate.architecture
     trainer = own_trainer(pair.trainer, raw) if pair.trainer else None
-    options, shadows = settings.training, settings.audit.shadows
+    shadows = settings.audit.shadows
     shadows = default_shadows(len(unlearners)) if shadows is None else shadows
-    federation, plan = plan_training(
-        engine,
-        before,
-        sets,
-        shares,
-        options,
-        trainer,
-        unlearners[0].scopes == {Scope.CLIENT},
-        pair.init is not None,
-        shadows,
-        seed,
-        Cache.opened() if settings.audit.cache else None,
+    of_clients = unlearners[0].scopes == {Scope.CLIENT}
+    hints = Hints(trainer, of_clients, pair.init is not None, shadows)
+    federation, plan = plan_training(engine.model(before), sets, shares, settings, hints)
+    parts = record_sets(records, sets, shares, federation.clients)
+    is_client = any(np.array_equal(rows, forget) for rows in federation.clients.values())
+    if of_clients and not is_client:
+        raise InputError(
+            f"--unlearner {unlearners[0].label}: removes a whole client. Give --clients and "
+            "--rounds."
+        )
+    amounts_to = {
+        Scope.CLIENT: is_client,
+        Scope.CLASS: len(parts.deleted_classes),
+        Scope.RECORDS: 1,
+    }
+    Situation(engine, federation, {*filter(amounts_to.get, amounts_to)}).require(unlearners[0])
+    has_recipe = trainer is not None or {"optimizer", "lr", "epochs"} <= set(
+        settings.training.given()
     )
-    recipe_given = trainer is not None or {"optimizer", "lr", "epochs"} <= set(options.given())
-    return case_of_sets(
-        engine,
-        before,
-        after,
-        sets,
-        shares,
-        federation=federation,
-        unlearners=unlearners,
-        exact_references=recipe_given and len(sets.rows["retain"]) > 0,
-        people=people,
+    context = Context(
+        suspects=sets.suspects_are,
+        exact_references=has_recipe and len(sets.rows["retain"]) > 0,
         assumptions=[described(trial), plan, *notes],
     )
+    models = engine.model(before), engine.model(after)
+    return Case(*models, parts, context, FederatedTrainer(engine, federation), unlearners)

@@ -41,6 +41,14 @@ FROM_SCRATCH += [("sgd", 0.01, 0.9), ("adam", 2e-4, 0), ("sgd", 0.4, 0)]
 FINE_TUNING: list[Start] = [("adam", 1e-4, 0), ("sgd", 0.003, 0.9), ("adam", 1e-3, 0)]
 
 
+class Found(NamedTuple):
+    """The outcome of a search, as the cache keeps it."""
+
+    candidate: int
+    length: int
+    rows: Rows
+
+
 class Fit(NamedTuple):
     distance: float
     federation: Federation
@@ -65,9 +73,9 @@ class Likeness:
         seen_margins, unseen_margins = (engine.margins(before, rows) for rows in (seen, unseen))
         return cls(engine, seen, unseen, seen_margins, unseen_margins, trust)
 
-    def compare(self, model: State, own: Rows) -> tuple[float, bool]:
-        """A distance, and whether the model fits its `own` records as tightly as the before one."""
-        seen, unseen = (self.engine.margins(model, rows) for rows in (own, self.unseen))
+    def compare(self, model: State, trained: Rows) -> tuple[float, bool]:
+        """A distance, and whether it fits its `trained` records as tightly as the before model."""
+        seen, unseen = (self.engine.margins(model, rows) for rows in (trained, self.unseen))
         if not (np.isfinite(seen).all() and np.isfinite(unseen).all() and unseen.std() > 0):
             return math.inf, True
         seen_gap, unseen_gap = (
@@ -109,30 +117,17 @@ def fit_recipe(
         return replace(base, recipe=candidates[0])
     engine, key = likeness.engine, ""
     if cache and not holds_code(candidates):
-        key = key_of(
-            engine.fingerprint(likeness.unseen),
-            vars(likeness) | {"engine": None},
-            base,
-            candidates,
-            ladder,
-            shrink,
-        )
-    if not (found := key and cache and cache.get(key)):
+        searched = vars(likeness) | {"engine": None}, base, candidates, ladder, shrink
+        key = key_of(engine.fingerprint(likeness.unseen), *searched)
+    if not (found := key and cache and cache.get(key, Found)):
         best = _search(likeness, base, candidates, ladder, shrink)
-        unlasting = [replace(own, epochs=best.recipe.epochs) for own in candidates]
-        found = {
-            "recipe": np.array(
-                (unlasting if ladder == "epochs" else candidates).index(best.recipe)
-            ),
-            "length": np.array(_length(best, ladder)),
-            "rows": best.rows,
-        }
+        as_long = [replace(recipe, epochs=best.recipe.epochs) for recipe in candidates]
+        index = (as_long if ladder == "epochs" else candidates).index(best.recipe)
+        found = Found(index, int(_length(best, ladder)), best.rows)
         if key and cache and budget.seconds_left(FITTING_SHARE):
             cache.put(key, found)
-    fitted = replace(base, recipe=candidates[found["recipe"]])
-    return _lasting(fitted, ladder, int(found["length"])).without(
-        np.setdiff1d(base.rows, found["rows"])
-    )
+    fitted = _lasting(replace(base, recipe=candidates[found.candidate]), ladder, found.length)
+    return fitted.without(np.setdiff1d(base.rows, found.rows))
 
 
 def _search(
@@ -173,8 +168,8 @@ def _climb(
     """Trains one model up the ladder, until it has passed the before model."""
     engine, labels = likeness.engine, likeness.engine.records.y.cpu().numpy()
     rng = generator(federation.seed, "fit")
-    own = draw_alike(federation.rows, likeness.seen, labels, SAMPLE, rng)
-    own = own if len(own) else federation.rows[:SAMPLE]
+    trained = draw_alike(federation.rows, likeness.seen, labels, SAMPLE, rng)
+    trained = trained if len(trained) else federation.rows[:SAMPLE]
     model, best, done = engine.initial(federation.initial_seed), Fit(math.inf, federation), 0
     rungs = [rung for rung in LADDER if rung <= longest] if ladder else [1]
     most = len(federation.rows) * _lasting(federation, ladder, rungs[-1]).epochs
@@ -186,7 +181,7 @@ def _climb(
                 _lasting(federation, ladder, rung - done), seed=derive(federation.seed, rung)
             )
             (model,), done = engine.run([fedavg(leg, model)]), rung
-            distance, passed = likeness.compare(model, own)
+            distance, passed = likeness.compare(model, trained)
             distance += COST_PER_DOUBLING * math.log2(rung)
             if distance < best.distance:
                 best = Fit(distance, _lasting(federation, ladder, rung))

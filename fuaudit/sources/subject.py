@@ -1,5 +1,5 @@
 """The model and the records of a reconstruction. The model need not be trained, so nothing here
-is settled by its accuracy."""
+is detected from its accuracy."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ from fuaudit.models.state import State
 from fuaudit.models.vision import head_shape
 from fuaudit.settings import Settings
 from fuaudit.sources.detection.labels import class_orders
-from fuaudit.sources.detection.preprocessing import feedings
+from fuaudit.sources.detection.preprocessing import preprocessing_candidates
 from fuaudit.sources.detection.sets import Sets, join
 from fuaudit.usercode import running
 
@@ -71,7 +71,7 @@ def subject_of(
     else:
         architectures = for_checkpoint(model, checkpoint, settings.model.activation)
         if sets and not encoding:
-            encoding = _own_encoding(sets, settings)
+            encoding = _table_encoding(sets, settings)
         architecture, x = _first_that_fits(
             architectures,
             _fed(sets, settings, encoding) if sets else _made_up(architectures[0].plain),
@@ -92,7 +92,7 @@ def subject_of(
     return Subject(architecture, state, classes, Records(x, y, sets.data), sets.rows, encoding)
 
 
-def _own_encoding(sets: Sets, settings: Settings) -> Encoding | None:
+def _table_encoding(sets: Sets, settings: Settings) -> Encoding | None:
     """As `train` would encode a table, but that numbers alone are fed as they are."""
     if not isinstance(sets.data.features, pd.DataFrame):
         return None
@@ -102,10 +102,8 @@ def _own_encoding(sets: Sets, settings: Settings) -> Encoding | None:
     )
     if settings.data.normalize not in (None, "standard"):
         raise InputError("--normalize: for a table, reconstruct takes only standard.")
-    if not settings.data.normalize and all(isinstance(own, Numbers) for own in encoding.columns):
-        encoding.columns = [
-            own.model_copy(update={"mean": 0, "scale": 1}) for own in encoding.columns
-        ]
+    if not settings.data.normalize and all(isinstance(c, Numbers) for c in encoding.columns):
+        encoding.columns = [c.model_copy(update={"mean": 0, "scale": 1}) for c in encoding.columns]
     return encoding
 
 
@@ -113,18 +111,21 @@ def _fed(sets: Sets, settings: Settings, encoding: Encoding | None) -> Iterator[
     if encoding and isinstance(sets.data.features, pd.DataFrame):
         yield torch.from_numpy(encode_table(sets.data.name, sets.data.features, encoding.columns))
     else:
-        yield from (way.encode(np.arange(len(sets.data))) for way in feedings(sets, settings.data))
+        yield from (
+            way.encode(np.arange(len(sets.data)))
+            for way in preprocessing_candidates(sets, settings.data)
+        )
 
 
 def _made_up(architecture: Architecture) -> Iterator[Tensor]:
-    layers = [own for own in architecture.template.modules() if list(own.parameters(False))]
+    layers = [m for m in architecture.template.modules() if list(m.parameters(False))]
     first, ends = layers[0], torch.arange(2.0)
     shapes: list[tuple[int, ...]] = []
     if isinstance(first, nn.Conv2d):
         # Pooling lets several sizes fit, and the even ones come first.
         shapes = [(first.in_channels, side, side) for side in range(4, LARGEST_SIDE + 1, 2)]
     elif isinstance(first, nn.Embedding):
-        width = next((own.in_features for own in layers if isinstance(own, nn.Linear)), 0)
+        width = next((m.in_features for m in layers if isinstance(m, nn.Linear)), 0)
         shapes, ends = [(max(1, width // first.embedding_dim),)], ends.long()
     elif isinstance(first, nn.Linear):
         side = isqrt(first.in_features)

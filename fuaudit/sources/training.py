@@ -1,25 +1,26 @@
 """Who trains on what, for shadows of a model that was trained elsewhere."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 
 from fuaudit import progress
 from fuaudit.arrays import Rows, by_group
-from fuaudit.audit.case import ASSUMED_DELETION, Case
+from fuaudit.data.dataset import people_of
 from fuaudit.data.partitions import DEFAULT_CLIENTS, assign_clients
+from fuaudit.data.records import Records
 from fuaudit.errors import InputError
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.outputs import TwoClasses
 from fuaudit.models.state import State
 from fuaudit.references.cache import Cache
+from fuaudit.scoring.case import ASSUMED_DELETION, RecordSets
 from fuaudit.seeds import derive, generator
-from fuaudit.settings import TrainingOptions
-from fuaudit.simulation.engine.engine import Engine
-from fuaudit.simulation.engine.learner import Learner
+from fuaudit.settings import Settings
+from fuaudit.simulation.engine.engine import Network
 from fuaudit.simulation.engine.task import Recipe, Trainer
 from fuaudit.simulation.federated.fedavg import Federation
 from fuaudit.simulation.federated.privacy import protected
@@ -28,20 +29,24 @@ from fuaudit.sources.recipe import USUAL_EPOCHS, Likeness, fit_recipe, recipes, 
 from fuaudit.usercode import running, wanted
 
 MOST_SET_ASIDE = 20_000
-MOST_STAND_INS = 50_000
+LARGEST_PROXY = 50_000
 
 
 @dataclass(frozen=True)
 class Shares:
     holdout: Rows
     shadow: Rows
-    stand_ins: Rows
+    proxy: Rows
     """Records that shadows train on in place of the retained ones, where those are not given."""
     server: Rows
+    people: Rows | None
 
 
-def share_out(sets: Sets, people: Rows | None, for_server: bool, seed: int) -> Shares:
-    rng = generator(seed, "shares")
+def share_out(sets: Sets, settings: Settings, for_server: bool) -> Shares:
+    rng, people = (
+        generator(settings.audit.seed, "shares"),
+        people_of(sets.data, settings.data.group),
+    )
     pool = rng.permutation(sets.rows["shadow"])
     if people is not None:
         # A person's records stay together, and none of a forgotten person's count as unseen.
@@ -54,28 +59,16 @@ def share_out(sets: Sets, people: Rows | None, for_server: bool, seed: int) -> S
             pool, [min(MOST_SET_ASIDE, int(len(pool) * (0.5 if known else 0.3)))]
         )
     server, pool = np.split(pool, [min(MOST_SET_ASIDE, len(pool) // 6) * for_server])
-    shadow, stand_ins = np.split(
-        pool, [len(pool) if known else min(MOST_SET_ASIDE, len(pool) // 4)]
-    )
-    return Shares(holdout, shadow, stand_ins, server)
+    shadow, proxy = np.split(pool, [len(pool) if known else min(MOST_SET_ASIDE, len(pool) // 4)])
+    return Shares(holdout, shadow, proxy, server, people)
 
 
-def case_of_sets(
-    learner: Learner, before: State, after: State, sets: Sets, shares: Shares, **more: Any
-) -> Case:
-    """`more` are the fields of `Case` that do not follow from the user's records."""
-    return Case(
-        learner,
-        before,
-        after,
-        forget=sets.rows["forget"],
-        holdout=shares.holdout,
-        shadow=shares.shadow,
-        stand_ins=shares.stand_ins,
-        kind=sets.kind,
-        row_in_file=sets.row_in_file,
-        suspects_are=sets.suspects_are,
-        **more,
+def record_sets(
+    records: Records, sets: Sets, shares: Shares, clients: Mapping[int, Rows]
+) -> RecordSets:
+    parts = sets.rows["forget"], shares.holdout, shares.shadow
+    return RecordSets(
+        records, clients, *parts, sets.kind, sets.row_in_file, shares.proxy, shares.people
     )
 
 
@@ -89,31 +82,32 @@ def own_trainer(function: Callable[..., Any], architecture: Architecture) -> Tra
         module = architecture.seeded(0).to(device).train()
         module.load_state_dict(start)
         has_one_logit = isinstance(module, nn.Sequential) and isinstance(module[-1], TwoClasses)
-        own = module[:-1] if isinstance(module, nn.Sequential) and has_one_logit else module
+        bare = module[:-1] if isinstance(module, nn.Sequential) and has_one_logit else module
         with running("--trainer", "It is called as trainer(model, x, y)."):
-            returned = function(own, x.to(device), y.to(device), **keywords)
-            if isinstance(returned, nn.Module) and returned is not own:
+            returned = function(bare, x.to(device), y.to(device), **keywords)
+            if isinstance(returned, nn.Module) and returned is not bare:
                 module.load_state_dict(returned.state_dict())
         return {name: tensor.detach() for name, tensor in module.state_dict().items()}
 
     return train
 
 
+class Hints(NamedTuple):
+    """What is known of the training besides the settings."""
+
+    trainer: Trainer | None
+    of_a_client: bool
+    fine_tuned: bool
+    shadows: int
+
+
 def plan_training(
-    engine: Engine,
-    before: State,
-    sets: Sets,
-    shares: Shares,
-    options: TrainingOptions,
-    trainer: Trainer | None,
-    of_a_client: bool,
-    fine_tuned: bool,
-    shadows: int,
-    seed: int,
-    cache: Cache | None,
+    before: Network, sets: Sets, shares: Shares, settings: Settings, hints: Hints
 ) -> tuple[Federation, str]:
     """A federation like the one that trained `before`, the forget set included, and how it was
     arrived at."""
+    engine, options, seed = before.learner, settings.training, settings.audit.seed
+    trainer, of_a_client, fine_tuned, shadows = hints
     given, forget, retained = options.given(), sets.rows["forget"], sets.rows["retain"]
     federated = (
         not trainer and (options.clients or 0) != 1 and bool({"clients", "rounds"} & set(given))
@@ -121,10 +115,10 @@ def plan_training(
     rng = generator(seed, "training")
     deleted = len(forget) if sets.suspects_are == "forget" else min(len(forget), ASSUMED_DELETION)
     if not len(retained):
-        wanted = (options.train_size or MOST_STAND_INS) - deleted
+        wanted = (options.train_size or LARGEST_PROXY) - deleted
         if wanted < 1:
             raise InputError("--train-size counts the forgotten records too. Give a larger one.")
-        retained = shares.stand_ins[:wanted]
+        retained = shares.proxy[:wanted]
 
     clients = (options.clients or DEFAULT_CLIENTS) if federated else 1
     # A forget set of about a client's size is taken to be a client.
@@ -158,16 +152,17 @@ def plan_training(
         f"The checks before training hold. The audit needs about {_duration(seconds)}{guess}."
     )
 
-    likeness = Likeness.of(engine, before, rng.permutation(sets.seen), shares.shadow)
+    likeness = Likeness.of(engine, before.weights, rng.permutation(sets.seen), shares.shadow)
+    cache = Cache.opened() if settings.audit.cache else None
     fitted = fit_recipe(likeness, base, candidates, ladder, shrink, cache)
     homes = np.full(len(forget), clients) if is_client else rng.choice(holders, len(forget))
     everyone = dict(fitted.clients)
     for client, rows in by_group(forget, homes).items():
         everyone[client] = np.concatenate([everyone.get(client, rows[:0]), rows])
     federation = protected(replace(fitted, clients=everyone), options, derive(seed, "noise"))
-    return federation, _described(
-        federation, len(fitted.rows) + deleted, is_fitted
-    ) if shadows else "No shadows were trained."
+    if not shadows:
+        return federation, "No shadows were trained."
+    return federation, _described(federation, len(fitted.rows) + deleted, is_fitted)
 
 
 def _duration(seconds: float) -> str:

@@ -1,109 +1,92 @@
-"""Many methods on one deletion. They share shadows, and one that fails takes no other with it."""
+"""Serving one request with many methods, and measuring and auditing each."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 from fuaudit import progress
-from fuaudit.audit import intervals
-from fuaudit.audit.audit import judge_pair
-from fuaudit.audit.findings import figure
-from fuaudit.audit.preparation import prepare
-from fuaudit.audit.result import AuditResult, Check
-from fuaudit.errors import InputError, cause_of
-from fuaudit.models.state import State
-from fuaudit.settings import AuditOptions, Limits
+from fuaudit.arguments import Arguments
+from fuaudit.audit.result import Input
+from fuaudit.data.dataset import people_of
+from fuaudit.errors import InputError
+from fuaudit.runs.opening import request_in, run_in, seed_for, situation_of, terms_of
+from fuaudit.runs.training import train_if_new
+from fuaudit.settings import Settings
+from fuaudit.simulation.families import family_of
+from fuaudit.simulation.federated.own_training import OwnTraining
+from fuaudit.simulation.unlearners import UNLEARNERS, Method, create_unlearner
 from fuaudit.simulation.unlearners.base import Unlearner
-from fuaudit.studies.result import MethodResult
-from fuaudit.studies.yardstick import Arena, Yardstick
+from fuaudit.studies.entrants import Entrant, audit_each, measure
+from fuaudit.studies.experiment import experiment_in, trained_apart
+from fuaudit.studies.result import CompareResult
+from fuaudit.studies.retrained import RetrainedBaseline
+
+MOST_SEEDS = 100
 
 
-@dataclass
-class Entrant:
-    method: Unlearner
-    afters: list[State] = field(default_factory=list)
-    figures: list[dict[str, float]] = field(default_factory=list)
-    audits: list[AuditResult] = field(default_factory=list)
-    failure: str | None = None
+def compare_methods(
+    methods: Method | Sequence[Method],
+    settings: Mapping[str, object],
+    seeds: int,
+    audits: bool,
+    arguments: Arguments,
+) -> CompareResult:
+    limits, group = arguments.audit_limits(), arguments.settings.data.group
+    if not 1 <= seeds <= MOST_SEEDS:
+        raise InputError(f"--seeds {seeds}: give 1 to {MOST_SEEDS}.")
+    unlearners = _unlearners(methods, settings, arguments.found)
+    of_a_family = (method for method in unlearners if family_of(method.family) and methods != "all")
+    run = run_in(arguments, next(of_a_family, None))
+    seed, options = seed_for(run, arguments), arguments.settings.audit
+    options = options.under({"attacks": options.attacks or [], "seed": seed})
+    queried = (rows for method in unlearners if (rows := method.selects(run.data)) is not None)
+    request = request_in(run, terms_of(arguments), seed, next(queried, None))
+    people_of(run.data, group)  # A wrong column is refused before any training.
+    train_if_new(run, arguments.force)
 
-    @contextmanager
-    def guarded(self, doing: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.failure = f"While {doing}: {cause_of(error)}"
-
-    def result(self) -> MethodResult:
-        names = self.figures[0] if self.figures else {}
-        means = {n: _mean(n, [own[n] for own in self.figures if n in own]) for n in names}
-        audits = [] if self.failure else self.audits
-        return MethodResult(
-            name=self.method.label,
-            status="failed" if self.failure else "done",
-            reason=self.failure,
-            settings=self.method.settings(),
-            verdict=max((own.verdict for own in audits), key=lambda v: v.severity, default=None),
-            checks={
-                n: _pooled([own.checks[n] for own in audits])
-                for own in audits[:1]
-                for n in own.checks
-            },
-            figures={name: figure(own) for name, own in means.items()},
-        )
-
-
-def measure(arena: Arena, entrants: Sequence[Entrant], yardsticks: Sequence[Yardstick]) -> None:
-    with progress.stage("Unlearning with each method", len(entrants)) as advance:
-        for entrant in entrants:
-            with entrant.guarded("unlearning"):
-                peak = arena.peak_bytes(entrant.method, yardsticks[0].seed)
-                for yardstick in yardsticks:
-                    after, figures = yardstick.measure(arena, entrant.method)
-                    entrant.afters.append(after)
-                    entrant.figures.append(figures)
-                entrant.figures[0]["peak_bytes"] = peak
+    main, entrants, baselines = experiment_in(run, request, group), [*map(Entrant, unlearners)], []
+    with progress.stage("Retraining, as the baseline", seeds) as advance:
+        for number in range(seeds):
+            baselines.append(RetrainedBaseline(main, seed + number))
             advance(1)
+    usual = run.federation.scheme.name
+    for scheme in dict.fromkeys(method.scheme or usual for method in unlearners):
+        trained = run if usual in (scheme, OwnTraining.name) else run.under({"scheme": scheme})
+        fitting = [entrant for entrant in entrants if (entrant.method.scheme or usual) == scheme]
+        for entrant in fitting:
+            with entrant.guarded("preparing"):
+                entrant.obstacle = situation_of(trained, request.rows).obstacle(entrant.method)
+        if not (fitting := [e for e in fitting if not e.obstacle and not e.failure]):
+            continue
+        with nullcontext() if scheme == usual else fitting[0].guarded("training its own way"):
+            experiment = main if scheme == usual else trained_apart(trained, request, group, "none")
+            measure(experiment, fitting, baselines)
+            if audits:
+                audit_each(experiment, fitting, options, limits)
+    hashes = {"before": run.manifest.before_sha256, "data": run.roster.data_sha256}
+    return CompareResult(
+        data=run.data.name,
+        model=run.learner.name,
+        forgotten=len(request.rows),
+        seeds=[baseline.seed for baseline in baselines],
+        threat=options.threat,
+        methods=[entrant.result() for entrant in entrants],
+        inputs={role: Input(sha256=digest) for role, digest in hashes.items()},
+    )
 
 
-def audit_each(
-    arena: Arena, entrants: Sequence[Entrant], options: AuditOptions, limits: Limits
-) -> None:
-    entrants = [entrant for entrant in entrants if not entrant.failure]
-    if not entrants:
-        return
-    rivals = [[entrant.method] for entrant in entrants]
-    try:
-        prepared = prepare(replace(arena.case, unlearners=rivals[0], rivals=rivals), options)
-    except InputError as error:
-        for entrant in entrants:
-            entrant.failure = f"While preparing the audit: {error}"
-        return
-    with progress.stage("Auditing each method", len(entrants)) as advance, progress.unheard():
-        for at, entrant in enumerate(entrants):
-            with entrant.guarded("auditing"):
-                own = prepared.of_rival(at)
-                for previous, after in zip([None, *entrant.afters], entrant.afters, strict=False):
-                    is_same = previous and all(after[name].equal(previous[name]) for name in after)
-                    if not is_same and not entrant.failure:
-                        entrant.audits.append(judge_pair(own, after, limits, {}))
-            advance(1)
-
-
-def _mean(name: str, values: Sequence[float]) -> intervals.Estimate:
-    """Student's interval knows no bounds. A family's measure of accuracy may be below 0."""
-    value, low, high = intervals.mean(values)
-    is_share = name.endswith("accuracy") or name in ("agreement", "distance")
-    low, high = np.clip([low, high], 0 if min(values) >= 0 else -np.inf, 1 if is_share else np.inf)
-    return intervals.Estimate(value, float(low), float(high))
-
-
-def _pooled(checks: Sequence[Check]) -> Check:
-    worst = max(checks, key=lambda check: check.verdict.severity)
-    values: Any = np.array([[own.value, own.low, own.high] for own in checks], float)
-    if np.isnan(values).any():
-        return max(checks, key=lambda check: (check.verdict.severity, check.value or 0))
-    pooled = {"value": values[:, 0].mean(), "low": values[:, 1].min(), "high": values[:, 2].max()}
-    return worst.model_copy(update={name: float(value) for name, value in pooled.items()})
+def _unlearners(
+    methods: Method | Sequence[Method], settings: Mapping[str, object], found: Settings
+) -> list[Unlearner]:
+    if isinstance(methods, str):
+        methods = [name.strip() for name in methods.split(",") if name.strip()]
+    named = [methods] if callable(methods) else methods
+    listed = (method for name in named for method in (UNLEARNERS if name == "all" else [name]))
+    chosen: dict[Method, dict[str, object]] = {method: {} for method in listed}
+    if not chosen:
+        raise InputError("--methods: name some from `fuaudit list`, or all.")
+    for key, value in settings.items():
+        method, _, name = key.rpartition(".")
+        if method not in chosen:
+            raise InputError(f"--set {key}: write METHOD.NAME=VALUE, for one of the --methods.")
+        chosen[method][name] = value
+    return [create_unlearner(method, values, found.methods) for method, values in chosen.items()]

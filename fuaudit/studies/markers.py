@@ -39,7 +39,7 @@ class Client:
         return Records(self.engine.records.x[rows], self.engine.records.y[rows])
 
     def losses(self, model: State) -> np.ndarray:
-        return np.asarray(np.logaddexp(0, -self.engine.margins(model, self.rows)))
+        return self.engine.predict(model, self.rows).losses
 
 
 Markers = tuple[Records, Records]
@@ -78,10 +78,9 @@ def backdoor(client: Client) -> Markers:
     )
 
     def triggered(rows: Rows, most: int) -> Records:
-        own = client.records(rows[engine.labels(rows) != target][:most])
-        return Records(
-            _with_trigger(own.x, engine.records.x[client.rows]), torch.full_like(own.y, target)
-        )
+        clean = client.records(rows[engine.labels(rows) != target][:most])
+        x = _with_trigger(clean.x, engine.records.x[client.rows])
+        return Records(x, torch.full_like(clean.y, target))
 
     return triggered(client.rows, 3 * client.wanted), triggered(client.unseen, 1000)
 
@@ -102,17 +101,15 @@ def _with_trigger(x: Tensor, usual: Tensor) -> Tensor:
 @torch.enable_grad()
 def boundary(client: Client) -> Markers:
     """Records nudged until the model wavers between two classes. They keep their true labels."""
-    own, module = client.records(client.rows[: client.wanted]), client.engine.module.eval()
-    if not own.x.is_floating_point():
+    clean, module = client.records(client.rows[: client.wanted]), client.engine.module.eval()
+    if not clean.x.is_floating_point():
         raise InputError("--marker boundary: cannot nudge words. Use another.")
-    x, is_true = (
-        own.x.clone(),
-        nn.functional.one_hot(own.y, int(client.engine.records.y.max()) + 1) > 0,
-    )
+    x = clean.x.clone()
+    is_true = nn.functional.one_hot(clean.y, int(client.engine.records.y.max()) + 1) > 0
     for _ in range(BOUNDARY_STEPS):
         logits = functional_call(module, client.model, (x.requires_grad_(),), tie_weights=False)
-        rival = logits.masked_fill(is_true, -torch.inf).argmax(1, keepdim=True)
-        pair = torch.cat([own.y[:, None], rival], 1)
+        runner_up = logits.masked_fill(is_true, -torch.inf).argmax(1, keepdim=True)
+        pair = torch.cat([clean.y[:, None], runner_up], 1)
         lead, chances = logits.gather(1, pair).diff(dim=1)[:, 0], logits.softmax(1).gather(1, pair)
         is_far = chances.diff(dim=1)[:, 0].abs() >= BOUNDARY_GAP
         if not is_far.any():
@@ -121,10 +118,10 @@ def boundary(client: Client) -> Markers:
         # Half of Newton's step towards a tie.
         step = is_far * lead.detach() / (2 * slope.flatten(1).square().sum(1) + 1e-12)
         x = x.detach() - (step[:, None] * slope.flatten(1)).view(x.shape)
-    marked = Records(x.detach(), own.y)
+    marked = Records(x.detach(), clean.y)
     return marked, marked
 
 
 MARKERS: dict[str, Callable[[Client], Markers]] = {
-    own.__name__: own for own in (backdoor, erroneous, forgettable, boundary)
+    make.__name__: make for make in (backdoor, erroneous, forgettable, boundary)
 }

@@ -2,25 +2,57 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from scipy.special import softmax
 
 from fuaudit import progress
+from fuaudit.arguments import Arguments
 from fuaudit.arrays import Floats, Rows
-from fuaudit.attacks.difference import CLASSIFIERS, CONSTRUCTIONS, sorted_before
-from fuaudit.audit.findings import degradation, figure
+from fuaudit.audit.attacks.difference import CLASSIFIERS, CONSTRUCTIONS, sorted_before
+from fuaudit.audit.findings import degradation
 from fuaudit.audit.intervals import auc
+from fuaudit.audit.result import Figure
+from fuaudit.errors import InputError
+from fuaudit.runs.training import plan_run
 from fuaudit.seeds import derive, generator
 from fuaudit.simulation.engine.learner import Learner
 from fuaudit.simulation.federated.fedavg import Federation
-from fuaudit.studies.result import OneByOneAttack
+from fuaudit.studies.result import OneByOneAttack, OneByOneResult
 
 POOL_SHARE = 0.8
 AT_ONCE = 32
+USUAL_SIZE = 2000
+FEWEST_PAIRS, MOST_PAIRS = 40, 20_000
 
 
-def one_by_one(
+def one_by_one(originals: int, deletions: int, arguments: Arguments) -> OneByOneResult:
+    if min(originals, deletions) < 1 or not FEWEST_PAIRS <= originals * deletions <= MOST_PAIRS:
+        raise InputError(f"--originals times --deletions must be {FEWEST_PAIRS} to {MOST_PAIRS:,}.")
+    if not arguments.config and "model" not in arguments.keywords:
+        arguments = arguments.including(model="tree")
+    with TemporaryDirectory() as empty:
+        arguments = replace(arguments, dir=empty)
+        run = plan_run(arguments)
+        learner, federation = run.learner, run.federation
+    if learner.measure != "accuracy" or run.manifest.deletes_columns:
+        raise InputError(f"--model {learner.name}: give a classifier from which records can go.")
+    most = int(POOL_SHARE * (len(run.data) // 2))
+    size = int(arguments.keywords.get("train_size") or min(USUAL_SIZE, most))
+    if not max(deletions, 2 * len(federation.clients)) <= size <= most:
+        raise InputError(
+            f"{run.data.name}: can train on up to {most:,} records here, which must cover "
+            "--deletions and two for each client. Change --train-size."
+        )
+    attacks = _attacks(learner, federation, size, originals, deletions)
+    pairs = originals * deletions
+    return OneByOneResult(
+        data=run.data.name, model=learner.name, train_size=size, pairs=pairs, attacks=attacks
+    )
+
+
+def _attacks(
     learner: Learner, federation: Federation, size: int, originals: int, deletions: int
 ) -> list[OneByOneAttack]:
     """Attacks learn on one half of the data, and are scored on the other."""
@@ -44,13 +76,13 @@ def one_by_one(
             model.fit(x, np.arange(len(x)) < len(x) / 2)
             chances[name] = [model.predict_proba(construct(*side))[:, 1] for side in target]
         alone = chances.pop("")
-        for name, own in chances.items():
-            count, rate = degradation(own[0] - alone[0], own[1] - alone[1])
+        for name, pair in chances.items():
+            count, rate = degradation(pair[0] - alone[0], pair[1] - alone[1])
             found.append(
                 OneByOneAttack(
                     name=f"{name}-{classifier}",
-                    pair_auc=figure(auc(*own)),
-                    single_auc=figure(auc(*alone)),
+                    pair_auc=Figure.of(auc(*pair)),
+                    single_auc=Figure.of(auc(*alone)),
                     deg_count=count,
                     deg_rate=rate,
                 )
@@ -74,11 +106,13 @@ def _posteriors(
         seed = derive(federation.seed, int(rows[0]), number)
         rng = generator(seed)
         members, count = rng.permutation(pool)[:size], len(federation.clients)
-        own = replace(federation, clients={c: members[c::count] for c in range(count)}, seed=seed)
-        (before,) = learner.run([own.trained(learner)])
+        original = replace(
+            federation, clients={c: members[c::count] for c in range(count)}, seed=seed
+        )
+        (before,) = learner.run([original.trained(learner)])
         asked = np.column_stack([members[:deletions], rng.choice(unseen, deletions)])
         for part in np.array_split(asked, -(-deletions // AT_ONCE)):
-            afters = learner.run([own.without(two[:1]).trained(learner) for two in part])
+            afters = learner.run([original.without(two[:1]).trained(learner) for two in part])
             for two, after in zip(part, afters, strict=True):
                 pairs.append([learner.predict(state, two).logits for state in (before, after)])
         advance(1)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from fuaudit import __version__
 from fuaudit.audit.result import Check, Figure, Input, Verdict
-from fuaudit.schema import Result
+from fuaudit.schema import Result, Versioned
 
 
 class MethodResult(Result):
@@ -24,8 +24,7 @@ class MethodResult(Result):
     """Means over the seeds, with Student's intervals."""
 
 
-class CompareResult(Result):
-    schema_version: int = Field(default=1, alias="schema")
+class CompareResult(Versioned):
     kind: Literal["compare"] = "compare"
     data: str
     model: str
@@ -45,8 +44,7 @@ class MarkerReading(Result):
     """How much of the mark shows: 1 in the marked model, and 0 in one that never met the client."""
 
 
-class VerifiResult(Result):
-    schema_version: int = Field(default=1, alias="schema")
+class VerifiResult(Versioned):
     kind: Literal["verifi"] = "verifi"
     method: str
     marker: str
@@ -78,8 +76,7 @@ def unsettled(trials: Sequence[Trial], confirmed: Trial | None) -> list[Trial]:
     return [trial for trial in latest.values() if trial.verdict not in (None, Verdict.FAIL)]
 
 
-class DefendResult(Result):
-    schema_version: int = Field(default=1, alias="schema")
+class DefendResult(Versioned):
     kind: Literal["defend"] = "defend"
     summary: str
     next_steps: list[str]
@@ -116,8 +113,7 @@ class OneByOneAttack(Result):
     deg_rate: float
 
 
-class OneByOneResult(Result):
-    schema_version: int = Field(default=1, alias="schema")
+class OneByOneResult(Versioned):
     data: str
     model: str
     train_size: int

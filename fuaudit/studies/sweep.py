@@ -2,23 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 
 from fuaudit import progress
-from fuaudit.audit.audit import judge_pair
+from fuaudit.audit.audit import audit_half
 from fuaudit.audit.checks import CHECKS
-from fuaudit.audit.gate import accuracy_check
-from fuaudit.audit.preparation import Prepared, prepare
-from fuaudit.audit.result import AuditResult, Check, Verdict
+from fuaudit.audit.result import Check, Verdict
 from fuaudit.errors import InputError
 from fuaudit.models.state import State
 from fuaudit.seeds import derive, new_secret
 from fuaudit.settings import AuditOptions, Limits
+from fuaudit.simulation.costs import carry_out
 from fuaudit.simulation.defenses import parse_defenses
 from fuaudit.simulation.defenses.base import Defense
 from fuaudit.simulation.defenses.released import defended, released
-from fuaudit.studies.costs import carry_out
+from fuaudit.simulation.engine.engine import network_of
+from fuaudit.sources.tables import SharedShadows
+from fuaudit.studies.experiment import Experiment
 from fuaudit.studies.result import Trial
-from fuaudit.studies.yardstick import Arena
 
 ON_OUTPUTS = ["temperature:4", "top-k:1", "noise:0.3", "label-only"]
 ON_RELEASE = ["clip-noise:0.15", "clip-noise:0.3", "clip-noise:0.6", "prune:0.6", "quantize:3"]
@@ -29,7 +30,7 @@ SEARCH_SHADOWS = 12
 CONFIRMATIONS = 2
 
 Setting = list[Defense]
-Retrainer = Callable[[Setting, int], Arena]
+Retrainer = Callable[[Setting, int], Experiment]
 """Trains the run anew, under these defenses and with this seed."""
 
 
@@ -54,7 +55,7 @@ class Tried:
 
 @dataclass(frozen=True)
 class Sweep:
-    arena: Arena
+    experiment: Experiment
     options: AuditOptions
     limits: Limits
     retrainer: Retrainer | None
@@ -64,11 +65,11 @@ class Sweep:
         """Settings that train alike share their shadows."""
         groups: dict[str, list[Setting]] = {}
         for setting in [[], *settings]:
-            groups.setdefault(str([own for own in setting if own.stage == "training"]), []).append(
-                setting
-            )
+            groups.setdefault(str(_at(setting, "training")), []).append(setting)
+        case = self.experiment.case
+        needs_more = len(case.sets.deleted_classes) > 0 or len(case.methods) > 1
         options = self.options.under(
-            {"shadows": self.options.shadows or SEARCH_SHADOWS + 12 * self._needs_more}
+            {"shadows": self.options.shadows or SEARCH_SHADOWS * (1 + needs_more)}
         )
         tried = []
         with progress.stage(f"Trying {len(settings)} defenses", len(settings) + 1) as advance:
@@ -77,10 +78,6 @@ class Sweep:
                     tried += self._run(group, options, half=0)
                 advance(len(group))
         return tried
-
-    @property
-    def _needs_more(self) -> bool:
-        return len(self.arena.case.deleted_classes) > 0 or len(self.arena.case.unlearners) > 1
 
     def confirm(self, setting: Setting) -> Tried:
         options = self.options.under({"seed": derive(self.options.seed, "confirm")})
@@ -92,73 +89,58 @@ class Sweep:
 
     def _run(self, group: Sequence[Setting], options: AuditOptions, half: int) -> list[Tried]:
         try:
-            training = [own for own in group[0] if own.stage == "training"]
-            arena = (
-                self.retrainer(training, options.seed)
-                if training and self.retrainer
-                else self.arena
-            )
-            at_the_end, case = self.retrainer is None, arena.case
-            releases = {str(own): own for own in (_at(setting, "release") for setting in group)}
-            rivals = [
-                [defended(m, own, at_the_end=at_the_end) for m in case.unlearners]
-                for own in releases.values()
+            experiment, training = self.experiment, _at(group[0], "training")
+            if training and self.retrainer:
+                experiment = self.retrainer(training, options.seed)
+            case, at_the_end = experiment.case, self.retrainer is None
+            releases = {str(_at(setting, "release")): setting for setting in group}
+            variants = [
+                [defended(m, s, at_the_end=at_the_end) for m in case.methods]
+                for s in releases.values()
             ]
-            served = list(
-                {str(own): own for setting in group for own in _at(setting, "outputs")}.values()
+            served = {
+                str(defense): defense for setting in group for defense in _at(setting, "outputs")
+            }
+            shared = SharedShadows.train(
+                replace(case, defenses=[*served.values()]), options, variants
             )
-            prepared = prepare(replace(case, rivals=rivals, defenses=served), options)
-            tried = []
+            # The cost counts from the model that the user has, not from one that was trained anew.
+            scorer, tried = shared.target.scorer, []
+            original = scorer.score(self.experiment.case.before, scorer.rows).utility
             for setting in group:
-                after = self._after(arena, setting, options.seed)
-                own = prepared.of_rival(list(releases).index(str(_at(setting, "release"))), setting)
-                tried.append(Tried(setting, self._judged(own, after, setting, half), after))
+                after, variant = (
+                    self._after(experiment, setting, options.seed),
+                    str(_at(setting, "release")),
+                )
+                table = shared.table(
+                    experiment.learner.model(after), [*releases].index(variant), setting
+                )
+                result = audit_half(replace(table, reference_utility=original), half, self.limits)
+                trial = Trial(
+                    defenses=result.defenses,
+                    verdict=result.verdict,
+                    checks=result.checks,
+                    test_accuracy=result.accuracy["after"].test,
+                )
+                tried.append(Tried(setting, trial, after))
             return tried
         except InputError as error:
             if not group[0]:
                 raise
-            return [
-                Tried(own, Trial(defenses=[*map(str, own)], reason=str(error))) for own in group
-            ]
+            return [Tried(s, Trial(defenses=[*map(str, s)], reason=str(error))) for s in group]
 
-    def _after(self, arena: Arena, setting: Setting, seed: int) -> State:
-        case = arena.case
-        if not self.retrainer or all(own.stage == "outputs" for own in setting):
+    def _after(self, experiment: Experiment, setting: Setting, seed: int) -> State:
+        if not self.retrainer or all(defense.stage == "outputs" for defense in setting):
+            after = network_of(experiment.case.after)
             return released(
-                case.engine.architecture, case.after, case.before, setting, new_secret()
+                after.learner.architecture, after.weights, experiment.before, setting, new_secret()
             )
-        return carry_out(
-            defended(case.unlearners[0], setting, new_secret()), arena.deletion(seed)
-        ).after
-
-    def _judged(self, prepared: Prepared, after: State, setting: Setting, half: int) -> Trial:
-        own = prepared.on_half(half)
-        result: AuditResult = judge_pair(own, after, self.limits, {})
-        # The cost counts from the model that the user has, not from one that was trained anew.
-        case, sample = own.observer.case, own.observer.sample
-        rows = sample.rows[sample.test]
-        old, new = (case.engine.predict(s, rows).utility for s in (self.arena.case.before, after))
-        drop = accuracy_check(old, new, sample.groups[sample.test], self.limits.accuracy_drop)
-        checks = result.checks | {"accuracy_drop": drop}
-        if half and _worst(checks) == Verdict.PASS:
-            every = judge_pair(prepared, after, self.limits, {}).checks
-            checks |= {
-                name: check for name, check in every.items() if check.verdict == Verdict.FAIL
-            }
-        return Trial(
-            defenses=[*map(str, setting)],
-            verdict=_worst(checks),
-            checks=checks,
-            test_accuracy=new.mean(dtype=float),
-        )
+        method = defended(experiment.case.methods[0], setting, new_secret())
+        return carry_out(method, experiment.deletion(seed)).after
 
 
 def _at(setting: Setting, stage: str) -> Setting:
-    return [own for own in setting if own.stage == stage]
-
-
-def _worst(checks: dict[str, Check]) -> Verdict:
-    return max((check.verdict for check in checks.values()), key=lambda own: own.severity)
+    return [defense for defense in setting if defense.stage == stage]
 
 
 def promising(tried: Sequence[Tried]) -> list[Tried]:
@@ -171,20 +153,14 @@ def promising(tried: Sequence[Tried]) -> list[Tried]:
             return check.verdict.severity <= Verdict.PASS.severity
         return floor <= check.value <= ceiling
 
-    def cost(own: Tried) -> tuple[bool, bool, bool, int, int]:
-        points = round(200 * max(0, own.trial.checks["accuracy_drop"].value or 0))
-        return (
-            own.trial.verdict != Verdict.PASS,
-            bool(own.setting),
-            bool(_at(own.setting, "training")),
-            points,
-            len(own.setting),
-        )
+    def cost(option: Tried) -> tuple[bool, bool, bool, int, int]:
+        setting, trial = option.setting, option.trial
+        points = round(200 * max(0, trial.checks["accuracy_drop"].value or 0))
+        is_retrained = bool(_at(setting, "training"))
+        return trial.verdict != Verdict.PASS, bool(setting), is_retrained, points, len(setting)
 
     within = (
-        t
-        for t in tried
-        if t.trial.checks and all(is_within(*own) for own in t.trial.checks.items())
+        t for t in tried if t.trial.checks and all(starmap(is_within, t.trial.checks.items()))
     )
     return sorted(within, key=cost)[:CONFIRMATIONS]
 
@@ -192,9 +168,9 @@ def promising(tried: Sequence[Tried]) -> list[Tried]:
 def least_leaky(tried: Sequence[Tried], limits: Limits) -> Tried | None:
     """Among those within the limit on accuracy."""
 
-    def leakage(own: Tried) -> float:
+    def leakage(option: Tried) -> float:
         return max(
-            abs((own.trial.checks[name].value or 0.5) - 0.5)
+            abs((option.trial.checks[name].value or 0.5) - 0.5)
             for name in ("deletion_auc", "residual_auc")
         )
 

@@ -11,9 +11,11 @@ import pytest
 from helpers import figures
 
 import fuaudit
-from fuaudit.audit import stopping, waves
-from fuaudit.audit.result import Check
+from fuaudit.arrays import Array
+from fuaudit.audit import policy, storage
+from fuaudit.audit.table import Shadows
 from fuaudit.references.cache import KEPT_DAYS, Cache
+from fuaudit.simulation import trainers
 from fuaudit.simulation.engine import budget
 
 QUICK = {"forget": "deleted.csv", "shadow": "spare.csv", "retain": "kept.csv", "label": "outcome"}
@@ -102,10 +104,9 @@ def test_it_is_private_holds_only_scores_and_survives_damage():
     assert Cache().folder.stat().st_mode & 0o777 == 0o700
     for path in entries:
         assert path.stat().st_mode & 0o777 == 0o600
-        with np.load(path) as file:
-            kinds = {name.split("/")[0] for name in file}
-        scores = {"views", "margins", "utility", "logits", "twins", "pair", "before", "after"}
-        assert kinds <= scores | {"key", "jobs", "pairs", "trained"}
+        # It reads back as shadows' scores, with nothing left over.
+        shadows = Cache().get(path.stem, Shadows)
+        assert path.stat().st_size == len(storage.to_bytes((path.stem, shadows)))
     for number, path in enumerate(entries):
         content = bytearray(path.read_bytes())
         content[100] ^= 1
@@ -123,29 +124,29 @@ def test_a_folder_that_others_could_write_is_not_trusted():
 def test_it_is_bounded_in_size_and_age(tmp_path):
     cache = Cache(tmp_path / "small", largest=30_000)
     for age, key in enumerate("abcd"):
-        cache.put(key, {"x": np.zeros(1000)})
+        cache.put(key, np.zeros(1000))
         os.utime(cache.folder / f"{key}.npz", (0, time.time() - 100 - age))
-    assert cache.get("d")
+    assert cache.get("d", Array) is not None
     cache.trim()
     assert [path.stem for path in cache.entries()] == ["d", "a", "b"]
     os.utime(cache.folder / "a.npz", (0, time.time() - 86400 * (KEPT_DAYS + 1)))
     cache.trim()
-    assert not cache.get("a")
+    assert cache.get("a", Array) is None
 
 
 def test_readers_see_a_whole_entry_or_none_while_others_write_and_clear(tmp_path):
     cache, value = Cache(tmp_path / "shared"), np.arange(50_000)
 
     def use(number):
-        cache.put("key", {"x": value})
+        cache.put("key", value)
         if number % 7 == 0:
             cache.clear()
-        return cache.get("key")
+        return cache.get("key", Array)
 
     with ThreadPoolExecutor(4) as pool:
-        found = [own for own in pool.map(use, range(100)) if own]
+        found = [entry for entry in pool.map(use, range(100)) if entry is not None]
     assert found
-    assert all(np.array_equal(own["x"], value) for own in found)
+    assert all(np.array_equal(entry, value) for entry in found)
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(monkeypatch):
@@ -157,7 +158,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(monkeypatch):
 def test_a_spent_budget_never_passes_and_the_next_audit_goes_on(monkeypatch):
     assert audit(budget="0.01s").checks["influence"].verdict == "inconclusive"
     with monkeypatch.context() as patch:
-        patch.setattr(waves, "jobs_at_once", lambda *_: 2)
+        patch.setattr(trainers.FederatedTrainer, "at_once", lambda *_: 2)
         patch.setattr(budget, "seconds_left", lambda _: float(not Cache().entries()))
         cut = audit(shadows=12, workers=1)
     assert counts(cut) == (6, 0)
@@ -172,24 +173,10 @@ def test_a_spent_budget_never_passes_and_the_next_audit_goes_on(monkeypatch):
 def test_it_stops_early_only_if_settled_and_goes_on_only_while_attacks_grow(
     monkeypatch, settled, grows, models
 ):
-    monkeypatch.setattr(stopping, "COSTLY", 0)
-    monkeypatch.setattr(stopping, "is_settled", lambda _: settled)
-    monkeypatch.setattr(stopping, "still_grows", lambda *_: grows)
+    monkeypatch.setattr(trainers, "COSTLY", 0)
+    monkeypatch.setattr(policy, "_is_clear", lambda _: settled)
+    monkeypatch.setattr(policy, "goes_on", lambda *_: grows)
     assert counts(audit(shadows=None, threat="after-only")) == (models, 0)
-
-
-def test_an_early_look_needs_more_room_than_the_last():
-    result = audit()
-
-    def settled(value, verdict):
-        check = Check(
-            value=value, low=value - 0.2, high=value + 0.2, limit=0.5, verdict=verdict, reason=""
-        )
-        return stopping.is_settled(result.model_copy(update={"checks": {"influence": check}}))
-
-    assert [settled(value, "pass") for value in (0.1, 0.25, -0.25)] == [True, False, False]
-    assert [settled(value, "fail") for value in (0.9, 0.75)] == [True, False]
-    assert not settled(0, "inconclusive")
 
 
 @pytest.mark.parametrize("option", ["--budget soon", "--budget 0", "--workers 0", "--workers a:1"])

@@ -9,11 +9,11 @@ FORGOTTEN, RECORDS = 300, 1800
 def measure(seed, after_holds, before_holds=1.0, disguise=lambda margins, labels: margins):
     """Synthetic margins, in which training lifts a hard record by more than an easy one."""
     rng = np.random.default_rng(seed)
-    labels, usual = rng.integers(5, size=RECORDS), rng.normal(3, 3, RECORDS)
-    lift = 2 / (1 + np.exp(usual / 2)) * (np.arange(RECORDS) < FORGOTTEN)
+    labels, mean = rng.integers(5, size=RECORDS), rng.normal(3, 3, RECORDS)
+    lift = 2 / (1 + np.exp(mean / 2)) * (np.arange(RECORDS) < FORGOTTEN)
 
     def model(holds):
-        return usual + holds * lift + rng.normal(0, 0.3, 5)[labels] + rng.normal(0, 0.5, RECORDS)
+        return mean + holds * lift + rng.normal(0, 0.3, 5)[labels] + rng.normal(0, 0.5, RECORDS)
 
     references = np.stack([model(0) for _ in range(6)])
     after = disguise(model(after_holds), labels)
@@ -21,9 +21,9 @@ def measure(seed, after_holds, before_holds=1.0, disguise=lambda margins, labels
 
 
 def of_margins(before, after, references, strata, forgotten):
-    views = before[None], after[None], np.array(references)[:, None]
+    signals = before[None], after[None], np.array(references)[:, None]
     return measure_influence(
-        *views,
+        *signals,
         Layout(forgotten, strata, np.arange(len(strata)), before[:, None][:, :0]),
         np.ones(1),
     )
@@ -52,22 +52,24 @@ def test_a_constant_after_model_is_not_taken_for_one_that_forgot():
 def test_records_that_come_back_are_flagged():
     rng = np.random.default_rng(0)
 
-    def healed(returns):
+    def relearned(returns):
         captured = []
         influence = measure(0, 0, disguise=lambda margins, _: captured.append(margins) or margins)
         lift = returns * (np.arange(RECORDS) < FORGOTTEN)
-        return influence.rebound_p_value(captured[0] + lift + rng.normal(0, 0.3, (1, RECORDS)))
+        return influence.relearning(captured[0] + lift + rng.normal(0, 0.3, (1, RECORDS)))
 
-    assert healed(0.2) < 0.001
-    assert min(healed(0) for _ in range(10)) > 0.01
+    assert relearned(0.2).p_value < 0.001
+    assert not any(
+        p <= 0.01 and effect > 0.05 * before for p, effect, before in map(relearned, [0] * 10)
+    )
 
 
 def test_over_and_under_forgetting_that_cancel_are_flagged():
     mixed = measure(0, np.resize([1, -1], RECORDS))
     assert abs(mixed.estimate.value) < 0.3
-    assert mixed.spread_p_value(np.random.default_rng(0)) <= 0.001
+    assert mixed.spread(np.random.default_rng(0)).p_value <= 0.001
     assert (
-        sum(measure(seed, 0).spread_p_value(np.random.default_rng(0)) <= 0.01 for seed in range(20))
+        sum(measure(seed, 0).spread(np.random.default_rng(0)).p_value <= 0.01 for seed in range(20))
         <= 1
     )
 
@@ -79,5 +81,5 @@ def test_many_small_classes_raise_no_false_spread():
         before, after, *references = rng.normal(1, 3, 900) + rng.normal(size=(10, 900))
         before[:400] += 1
         found = of_margins(before, after, references, strata, 400)
-        alarms += found.spread_p_value(rng) <= 0.02
+        alarms += found.spread(rng).p_value <= 0.02
     assert alarms <= 1

@@ -5,9 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
-from fuaudit.audit.checks import judge
 from fuaudit.audit.intervals import (
-    Estimate,
     auc,
     auc_gain,
     fewest_negatives,
@@ -15,8 +13,8 @@ from fuaudit.audit.intervals import (
     paired_drop,
     tpr,
 )
+from fuaudit.audit.predictions import margins
 from fuaudit.data.matching import draw_alike, mismatch
-from fuaudit.models.scores import margins
 
 scores = st.lists(st.integers(-4, 4), min_size=1, max_size=30).map(np.array)
 
@@ -52,30 +50,12 @@ def test_intervals_cover_the_truth(shift):
     assert np.mean(covered, axis=0).min() >= 0.92
 
 
-@pytest.mark.parametrize(
-    ("name", "estimate", "limit", "verdict"),
-    [
-        ("influence", (0, -0.4, 0.4), 0.5, "pass"),
-        ("influence", (0.3, 0, 0.6), 0.5, "inconclusive"),
-        ("influence", (0.8, 0.6, 1), 0.5, "fail"),
-        ("influence", (-0.8, -1, -0.6), 0.5, "fail"),
-        ("influence", (0, -np.inf, 0.1), 0.5, "inconclusive"),
-        ("residual_auc", (0.2, 0.15, 0.25), 0.6, "fail"),
-        ("residual_auc", (0.43, 0.38, 0.48), 0.6, "inconclusive"),
-        ("residual_auc", auc(np.array([np.nan]), np.zeros(9)), 0.6, "inconclusive"),
-        ("accuracy_drop", (-0.2, -0.3, -0.1), 0.05, "pass"),
-    ],
-)
-def test_a_verdict_needs_the_whole_interval(name, estimate, limit, verdict):
-    assert judge(name, Estimate(*estimate), limit, 100, "undefined").verdict == verdict
-
-
 def test_repeating_each_record_does_not_narrow_an_interval():
     rng = np.random.default_rng(0)
     parts = rng.normal(0.5, 1, 100), rng.normal(0, 1, 300)
     groups = np.arange(100), np.arange(100, 400)
     once = for_groups(auc(*parts), parts, groups, (0, 1))
-    parts, groups = ([np.repeat(own, 10) for own in pair] for pair in (parts, groups))
+    parts, groups = ([np.repeat(side, 10) for side in pair] for pair in (parts, groups))
     assert for_groups(auc(*parts), parts, groups, (0, 1)) == pytest.approx(once, abs=0.003)
 
 

@@ -8,11 +8,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import fuaudit
-from fuaudit.attacks import ATTACKS
-from fuaudit.audit import twins
+from fuaudit.audit.attacks import ATTACKS
 from fuaudit.data.bundled import SAMPLES
 from fuaudit.data.records import Records
 from fuaudit.models.builtin import builtin
+from fuaudit.scoring import perturbations
 from fuaudit.simulation.engine.engine import Engine
 from fuaudit.simulation.engine.task import Recipe, Task
 
@@ -84,8 +84,8 @@ def test_a_handful_of_records_never_passes_however_loose_the_limits(in_new_run, 
     loose = {"influence": 99, "residual_auc": 1, "deletion_auc": 1, "deletion_tpr": 1}
     result = audit(limits=loose, shadows=4, attacks=["distance-mlp"])
     assert (result.verdict, result.exit_code) == ("inconclusive", 3)
-    assert [own.row for own in result.exposed] == [None] * result.records["forget"]
-    assert all(0 < own.residual_p <= 1 for own in result.exposed)
+    assert [record.row for record in result.exposed] == [None] * result.records["forget"]
+    assert all(0 < record.residual_p <= 1 for record in result.exposed)
 
 
 def test_shadows_unlike_the_before_model_never_give_a_pass(in_run):
@@ -205,8 +205,8 @@ def test_shuffled_and_rescaled_hidden_units_hide_nothing_from_the_weight_attacks
         "fc2.weight": state["fc2.weight"][:, order].contiguous() / scale,
     }
     results = []
-    for own in (plain, disguised):
-        save_file(own, "other.safetensors")
+    for weights in (plain, disguised):
+        save_file(weights, "other.safetensors")
         results.append(audit("other.safetensors", shadows=12))
     first, second = (result.checks["deletion_auc"].value for result in results)
     assert second == pytest.approx(first, abs=0.02)
@@ -219,7 +219,7 @@ def test_one_class_that_is_still_held_fails_a_deletion_of_several(in_new_run):
     assert result.checks["influence"].verdict == "fail"
 
 
-def test_twins_make_up_for_the_retained_records(in_empty, monkeypatch):
+def test_perturbed_copies_make_up_for_the_retained_records(in_empty, monkeypatch):
     with np.load(SAMPLES["mnist"].path) as file:
         x, y = torch.tensor(file["x"][:7000, None]) / 255, torch.tensor(file["y"][:7000]).long()
     engine = Engine(builtin("mlp:32", (1, 28, 28), 10), Records(x, y), torch.device("cpu"))
@@ -230,7 +230,7 @@ def test_twins_make_up_for_the_retained_records(in_empty, monkeypatch):
     recipe |= {"train_size": 1500, "activation": "relu", "shadows": 12, "threat": "black-box"}
     data = {"forget": (x[:300], y[:300]), "shadow": (x[1500:], y[1500:])}
     sharp = fuaudit.attack(*pair, **data, **recipe)
-    monkeypatch.setattr(twins, "MOST_VALUES", 0)
+    monkeypatch.setattr(perturbations, "MOST_VALUES", 0)
     plain = fuaudit.attack(*pair, **data, **recipe, cache=False)
     widths = [r.checks["influence"].high - r.checks["influence"].low for r in (sharp, plain)]
     assert widths[0] < 0.9 * widths[1]
@@ -238,7 +238,7 @@ def test_twins_make_up_for_the_retained_records(in_empty, monkeypatch):
     assert areas[0] > areas[1]
 
 
-def test_wiping_the_particulars_from_the_first_layer_does_not_pass(in_run, digits):
+def test_wiping_the_pca_residuals_from_the_first_layer_does_not_pass(in_run, digits):
     x = torch.tensor(digits[0]).flatten(1) / 255
     axes = torch.linalg.svd(x, full_matrices=False)[2][:60]
     after = altered(lambda state: state["fc1.weight"].copy_(state["fc1.weight"] @ axes.T @ axes))

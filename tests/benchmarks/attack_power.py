@@ -16,9 +16,10 @@ import torch
 from sklearn.metrics import roc_auc_score
 from worlds import CPU, SETTINGS, World, judged
 
-from fuaudit.attacks.lira import likelihood_ratio
+from fuaudit.audit.attacks.lira import likelihood_ratio
 from fuaudit.models.builtin import builtin
 from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.trainers import FederatedTrainer
 
 SETTING = SETTINGS["MNIST, IID clients"]
 SEEDS = range(920, 923)
@@ -29,7 +30,7 @@ def unlearned(world):
     return {
         "same-start retraining": world.trained(world.retained, world.seed),
         "ascent": ascended,
-        "ascent, then healing": world.trained(world.retained.continued(2), 7, ascended),
+        "ascent, then recovery training": world.trained(world.retained.continued(2), 7, ascended),
     }
 
 
@@ -65,31 +66,33 @@ def lira(folder):
         areas = []
         for seed in SEEDS:
             world = World(folder, SETTINGS[name], seed)
-            case = replace(world.case(True, "right"), unlearners=[])
+            case = world.case(True, "right")
             prepared = world.prepared(
                 case, attacks=["lira-online"], shadows=64, threat="after-only"
             )
-            online, sample = prepared.shadows.online, prepared.observer.sample
-            member, target = np.isin(online.rows, sample.forget), prepared.observer.audited[0]
-            ours = likelihood_ratio(target.margins[online.rows], online.before, online.trained)
-
-            def by_record(mask, online=online):
-                return {at: list(online.before[own, at]) for at, own in enumerate(mask.T)}
-
+            halves, sample = prepared.shadows.online, prepared.target.scorer.sample
+            rows, target = halves[0].rows, prepared.target.before
+            margins, trained = (
+                np.array([h.before for h in halves]),
+                np.array([h.trained for h in halves]),
+            )
+            member = np.isin(rows, sample.forget)
+            ours = likelihood_ratio(target.margins[rows], margins, trained)
             with tempfile.TemporaryDirectory() as out:
                 peer = LIRAAttack(out, False, mode="online-carlini", fix_variance=True)
-                chances = torch.tensor(target.logits[online.rows]).double().softmax(1).numpy()
-                signals = by_record(~online.trained), by_record(online.trained)
-                theirs = np.array(
-                    peer._compute_scores(sample.labels[online.rows], chances, *signals)[0]
-                )
+                chances = torch.tensor(target.logits[rows]).double().softmax(1).numpy()
+                signals = [
+                    {at: list(margins[side, at]) for at, side in enumerate(mask.T)}
+                    for mask in (~trained, trained)
+                ]
+                theirs = np.array(peer._compute_scores(sample.labels[rows], chances, *signals)[0])
             scores = judged(prepared, world.before).scores
-            default = np.full(len(sample.rows), np.nan)
+            default = np.full(len(sample.labels), np.nan)
             default[sample.forget], default[sample.holdout] = (
-                own.residual for own in scores.values()
+                side.residual for side in scores.values()
             )
             areas.append(
-                [roc_auc_score(member, own) for own in (theirs[:, 1], ours, default[online.rows])]
+                [roc_auc_score(member, found) for found in (theirs[:, 1], ours, default[rows])]
             )
         print(
             name,
@@ -114,9 +117,12 @@ def mismatch(folder):
             ),
             "not converged": (early, early.case(True, "right")),
         }
-        for name, (own, case) in cases.items():
-            prepared = own.prepared(case)
-            afters = {"untouched": own.before, "same start": own.trained(own.retained, own.seed)}
+        for name, (trained, case) in cases.items():
+            prepared = trained.prepared(case)
+            afters = {
+                "untouched": trained.before,
+                "same start": trained.trained(trained.retained, trained.seed),
+            }
             for kind, after in afters.items():
                 result = judged(prepared, after)
                 rows += rates(result, case=name, after=kind)
@@ -125,10 +131,9 @@ def mismatch(folder):
                 )
 
         case = cases["retained data known"][1]
-        deeper = Engine(builtin("mlp:64,64", (1, 28, 28), 10), case.engine.records, CPU)
-        stand_in = replace(case, learner=deeper, before=deeper.initial(0), after=deeper.initial(0))
-        prepared = world.prepared(stand_in, threat="black-box")
-        prepared = replace(prepared, observer=replace(prepared.observer, case=case))
+        deeper = Engine(builtin("mlp:64,64", (1, 28, 28), 10), case.sets.records, CPU)
+        other = replace(case, trainer=FederatedTrainer(deeper, case.trainer.federation))
+        prepared = world.prepared(other, threat="black-box")
         for kind, after in {
             "untouched": world.before,
             "same start": world.trained(world.retained, seed),

@@ -11,15 +11,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import fuaudit
-from fuaudit.api.run_pair import trained_apart
-from fuaudit.api.runs import request_in, run_in
-from fuaudit.audit.audit import judge_pair
-from fuaudit.audit.preparation import prepare
-from fuaudit.settings import AuditOptions, Limits, Settings
+from fuaudit.arguments import Arguments
+from fuaudit.audit.audit import audit
+from fuaudit.runs.opening import request_in, run_in
+from fuaudit.settings import AuditOptions, Limits
+from fuaudit.simulation.costs import carry_out
 from fuaudit.simulation.defenses import parse_defenses, training_options
 from fuaudit.simulation.defenses.released import defended
 from fuaudit.simulation.unlearners import create_unlearner
-from fuaudit.studies.costs import carry_out
+from fuaudit.sources.tables import SharedShadows
+from fuaudit.studies.experiment import trained_apart
 
 FOLDER = Path(sys.argv[1])
 RUNS = {
@@ -41,35 +42,35 @@ TRAINING = [
 def audits(arguments, training, releases, outputs, seed, **more):
     """Same-start retraining, which is exact, so that all that is found is the pair's leak."""
     options = training_options(parse_defenses(training, "training"))
-    run = run_in(
-        Path("unwritten"), Settings(), arguments | options | {"seed": seed}, None, "cpu", False
-    )
-    arena = trained_apart(run, request_in(run, "client:0", seed), "none")
+    run = run_in(Arguments.of(arguments | options | {"seed": seed, "dir": "unwritten"}))
+    experiment = trained_apart(run, request_in(run, ["client:0"], seed), None, "none")
     method = create_unlearner("retrain", {"same-start": True})
-    rivals = [[defended(method, parse_defenses(own, "release"))] for own in [None, *releases]]
-    served = [parse_defenses(own, "outputs")[0] for own in outputs]
-    case = replace(arena.case, unlearners=rivals[0], rivals=rivals, defenses=served)
-    prepared = prepare(case, AuditOptions(attacks=[], seed=seed, shadows=12, **more))
+    variants = [[defended(method, parse_defenses(spec, "release"))] for spec in [None, *releases]]
+    served = [parse_defenses(spec, "outputs")[0] for spec in outputs]
+    case = replace(experiment.case, defenses=served)
+    shared = SharedShadows.train(
+        case, AuditOptions(attacks=[], seed=seed, shadows=12, **more), variants
+    )
     for at, name in enumerate([training or "none", *releases]):
-        after = carry_out(rivals[at][0], arena.deletion(seed)).after
-        yield name, judge_pair(prepared.of_rival(at), after, Limits(), {})
-        for own in () if at else served:
-            yield str(own), judge_pair(prepared.of_rival(0, [own]), after, Limits(), {})
+        after = run.learner.model(carry_out(variants[at][0], experiment.deletion(seed)).after)
+        yield name, audit([shared.table(after, at)], Limits())
+        for defense in () if at else served:
+            yield str(defense), audit([shared.table(after, 0, [defense])], Limits())
 
 
 def table(*only):
     for data, arguments in RUNS.items():
-        groups = [(None, RELEASE, OUTPUTS), *((own, [], []) for own in TRAINING)]
-        groups = [(own, [], []) for own in only] or groups
-        for name, result in (own for group in groups for own in audits(arguments, *group, 200)):
-            found = {own.name: own for own in result.attacks}
+        groups = [(None, RELEASE, OUTPUTS), *((spec, [], []) for spec in TRAINING)]
+        groups = [(spec, [], []) for spec in only] or groups
+        for name, result in (found for group in groups for found in audits(arguments, *group, 200)):
+            found = {attack.name: attack for attack in result.attacks}
             black = max(
                 (found[k] for k in ("calibrated-pair", "label-only") if k in found),
-                key=lambda own: own.auc,
+                key=lambda attack: attack.auc,
             )
             cells = [
-                f"{own.auc:.3f} / {own.tpr_at_1pct_fpr:.0%}"
-                for own in (black, found["combined-pair"])
+                f"{attack.auc:.3f} / {attack.tpr_at_1pct_fpr:.0%}"
+                for attack in (black, found["combined-pair"])
             ]
             print(data, name, *cells, f"{result.accuracy['after'].test:.1%}", sep=" | ", flush=True)
 
@@ -81,11 +82,11 @@ def bound():
             result = fuaudit.attack(made.before, made.after, shadows=8)
         # The forgotten records are in the before model alone, so its epsilon binds them.
         most = math.exp(made.trained.privacy.epsilon)
-        attacks = [own for own in result.attacks if own.question != "retained"]
+        attacks = [attack for attack in result.attacks if attack.question != "retained"]
         print(
-            f"{data}: AUC up to {max(own.auc for own in attacks):.3f}, bound "
+            f"{data}: AUC up to {max(attack.auc for attack in attacks):.3f}, bound "
             f"{most / (1 + most):.3f}; "
-            f"found at 1% up to {max(own.tpr_at_1pct_fpr for own in attacks):.1%}, bound "
+            f"found at 1% up to {max(attack.tpr_at_1pct_fpr for attack in attacks):.1%}, bound "
             f"{most:.1f}%",
             flush=True,
         )
@@ -106,7 +107,7 @@ def verify():
                 made = fuaudit.unlearn(
                     verify=True, forget=f"client:{client}", dir=folder, seed=seed
                 )
-                row = [seed, client, [own.verdict.value for own in made.attempts]]
+                row = [seed, client, [attempt.verdict.value for attempt in made.attempts]]
                 if made.after:
                     full = fuaudit.attack(made.before, made.after, attacks=[], shadows=12)
                     names = ("influence", "deletion_auc", "accuracy_drop")

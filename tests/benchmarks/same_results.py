@@ -36,6 +36,7 @@ SMALL = {"data": "../digits.npz", "clients": 3, "train_size": 900}
 TABLES = {"shadow": "spare.csv", "label": "outcome"}
 RECIPE = {"optimizer": "adam", "lr": 0.005, "epochs": 30, "batch_size": 64}
 ROUNDING = 1e-4
+IGNORED = ("seconds", "speed_up", "peak_bytes", "version", "/date", "/code", "/policy")
 
 
 def digits():
@@ -235,7 +236,7 @@ def record(pairs, results, *names):
 
 
 def differences(earlier, later, place=""):
-    if any(word in place for word in ("seconds", "speed_up", "peak_bytes", "version", "/date")):
+    if any(word in place for word in IGNORED):
         return
     if isinstance(earlier, dict) and isinstance(later, dict):
         for key in earlier | later:
@@ -250,12 +251,18 @@ def differences(earlier, later, place=""):
         yield place, earlier, later
 
 
+def is_reordered(earlier, later):
+    """As the options in a command may be."""
+    return isinstance(earlier, str) and sorted(earlier.split()) == sorted(str(later).split())
+
+
 def compare(earlier, later):
     totals = np.zeros(2)
     for path in sorted(Path(later).glob("*.json")):
         old, new = (json.loads(Path(side, path.name).read_text()) for side in (earlier, later))
         totals += old["seconds"], new["seconds"]
         found = [*differences(old, new)]
+        found = [each for each in found if not is_reordered(*each[1:])]
         wording = [each for each in found if isinstance(each[1], str) and " " in each[1]]
         others = [each for each in found if each not in wording]
         print(f"{path.stem}: {len(others)} values and {len(wording)} texts differ")

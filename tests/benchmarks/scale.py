@@ -19,11 +19,11 @@ EXAMPLE = Path(__file__).resolve().parents[2] / "fixtures" / "adult"
 
 
 def measure(job, table):
-    from fuaudit.api.attack import attack
+    import fuaudit.api.attack
+    from fuaudit.audit.predictions import margins
     from fuaudit.data.encoding import fit_encoding
     from fuaudit.data.readers import read_data
     from fuaudit.models.builtin import builtin
-    from fuaudit.models.scores import margins
     from fuaudit.simulation.engine.devices import resolve_device
     from fuaudit.simulation.engine.engine import Engine
 
@@ -36,7 +36,7 @@ def measure(job, table):
     else:
         sets = {"forget": EXAMPLE / "deleted.csv", "retain": EXAMPLE / "kept.csv", "shadow": table}
         recipe = {"optimizer": "adam", "lr": 0.005, "epochs": 30, "batch_size": 64}
-        attack(EXAMPLE / "old.pt", EXAMPLE / "new.pt", label="outcome", **sets, **recipe)
+        fuaudit.attack(EXAMPLE / "old.pt", EXAMPLE / "new.pt", label="outcome", **sets, **recipe)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - loaded
     print(f"{job}: {time.perf_counter() - started:.2f} s, {peak / 1024:.0f} MB")
 

@@ -8,21 +8,22 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fuaudit.api.arguments import in_memory, with_arguments
-from fuaudit.api.foreign_pair import case_of_foreign_pair
+from fuaudit.arguments import Arguments
 from fuaudit.arrays import by_group
-from fuaudit.audit.audit import judge_pair
+from fuaudit.audit.attacks import evidence_of
+from fuaudit.audit.audit import audit
 from fuaudit.audit.influence import Layout, _Contrast, sharpest_blend
-from fuaudit.audit.preparation import prepare
 from fuaudit.data.dataset import from_arrays, from_table
 from fuaudit.data.encoding import fit_encoding
 from fuaudit.data.partitions import assign_clients
 from fuaudit.data.readers import read_data
 from fuaudit.models.builtin import builtin
-from fuaudit.settings import AuditOptions, Limits, Settings
+from fuaudit.settings import AuditOptions, Limits
 from fuaudit.simulation.engine.engine import Engine
 from fuaudit.simulation.engine.task import Recipe, Task
 from fuaudit.simulation.federated.fedavg import Federation, fedavg
+from fuaudit.sources.external import external_case
+from fuaudit.sources.tables import SharedShadows
 
 CPU = torch.device("cpu")
 FORGOTTEN = 200
@@ -131,7 +132,7 @@ class World:
         return self.records.x[rows], self.records.y[rows]
 
     def case(self, retain, recipe, after=None, **more):
-        """Through the intake that any foreign pair goes through."""
+        """Through all that any external pair goes through."""
         arguments = {
             "forget": self.pair_of(self.forget),
             "shadow": self.pair_of(self.spare),
@@ -142,14 +143,15 @@ class World:
             | {"retain": self.pair_of(self.retained.rows) if retain else None}
             | more
         )
-        settings = with_arguments(Settings(audit=AuditOptions(seed=self.seed)), arguments)
+        given = Arguments.of(arguments | {"seed": self.seed, "cache": False})
         pair = self.before, after or self.before
-        return case_of_foreign_pair(*pair, settings, in_memory(arguments), Path(), CPU)[0]
+        return external_case(Path(), *pair, given.settings, given.objects, CPU)
+
+    def options(self, **options):
+        return AuditOptions(**{"attacks": [], "cache": False, "seed": self.seed} | options)
 
     def prepared(self, case, **options):
-        return prepare(
-            case, AuditOptions(**{"attacks": [], "cache": False, "seed": self.seed} | options)
-        )
+        return SharedShadows.train(case, self.options(**options), [case.methods])
 
     def still_holding(self):
         """After models that have not unlearned anything."""
@@ -184,24 +186,18 @@ class World:
             torch.nn.functional.cross_entropy(z, y, reduction="none") * signs[rows]
         )
 
-    def tuned_to_zero(self, prepared, with_twins):
+    def tuned_to_zero(self, prepared, with_copies):
         """Ascent with descent on retained records, stopped where this very audit's mean is 0."""
-        case, sample = prepared.observer.case, prepared.observer.sample
-        own = np.concatenate([sample.forget, sample.holdout])
-        rng, evidence = (
-            np.random.default_rng(self.seed),
-            prepared.observer.evidence(prepared.shadows),
-        )
-        strata = case.strata[sample.rows]
-        blend = sharpest_blend(evidence, strata) if with_twins else np.ones(1)
-        usual = evidence.references.usual().views[:, own]
-        contrast = _Contrast(
-            usual, Layout(len(sample.forget), strata[own], own, sample.inputs[own]), blend
-        )
+        target, rng = prepared.target, np.random.default_rng(self.seed)
+        sample, evidence = target.scorer.sample, evidence_of(prepared.table(target.case.before))
+        rows = np.concatenate([sample.forget, sample.holdout])
+        blend = sharpest_blend(evidence, sample.strata) if with_copies else np.ones(1)
+        layout = Layout(len(sample.forget), sample.strata[rows], rows, sample.components[rows])
+        contrast = _Contrast(evidence.references.mean().signals[:, rows], layout, blend)
 
         def signal(model):
-            views = prepared.observer.outputs(model).views[:, own]
-            return contrast.signal(contrast.residuals(views))
+            signals = target.scorer.predict(as_model(prepared, model)).signals[:, rows]
+            return contrast.lift(contrast.residuals(signals))
 
         model, last, loss = self.before, signal(self.before), self._loss(0.3)
         recipe = Recipe(lr=0.02 if "cnn" in self.setting.model else 0.05, batch_size=64)
@@ -219,5 +215,10 @@ class World:
         return None
 
 
+def as_model(prepared, weights):
+    """Under the architecture that the audit detected."""
+    return prepared.target.case.before.learner.model(weights)
+
+
 def judged(prepared, after):
-    return judge_pair(prepared, after, Limits(), {})
+    return audit([prepared.table(as_model(prepared, after))], Limits())

@@ -89,7 +89,7 @@ def test_a_crash_exits_4_and_leaves_no_earlier_pass(in_run, cli, monkeypatch, fa
     def crash(*_):
         raise fault
 
-    monkeypatch.setattr("fuaudit.audit.audit.score_checks", crash)
+    monkeypatch.setattr("fuaudit.audit.audit.read_checks", crash)
     Path("r.json").write_text('{"verdict": "pass"}')
     assert cli(ATTACK, "--json", "r.json")[0] == 4
     assert not Path("r.json").exists()

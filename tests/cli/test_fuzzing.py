@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fuaudit.cli.app import run
-from fuaudit.cli.options import assignments
+from fuaudit.cli.flags import assignments
 from fuaudit.data.partitions import Role, split_data
 from fuaudit.data.readers import read_data
 from fuaudit.data.requests import resolve_request

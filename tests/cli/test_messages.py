@@ -17,9 +17,9 @@ ELSEWHERE = re.compile(rf"`(?:fuaudit )?({'|'.join(COMMANDS)})\b([^`]*)`")
 OPTION = re.compile(r"(?<![\w-])--[a-z][a-z-]*[a-z](?![\w-])")
 # Definitions that a command refers to, but under a condition that it never meets.
 UNREACHED = {
-    "demo": {"write_report"},
-    "inspect": {"recorded_request", "TableFeedings"},
-    "reconstruct": {"TableFeedings"},
+    "demo": {"write_reports"},
+    "inspect": {"recorded_request", "TableCandidates"},
+    "reconstruct": {"TableCandidates"},
     "one-by-one": {"_check_unused", "find_weights"},
     "report": {"read_checkpoint"},
     # It only describes these.
@@ -111,7 +111,7 @@ def misfits(command, text):
 
 
 def test_the_search_finds_advice_that_does_not_fit():
-    texts = texts_reached_from("fuaudit.api.defend:defend", ())
+    texts = texts_reached_from("fuaudit.api.audits:defend", ())
     assert any("--normalize" in text for _, text in texts)
     assert [*misfits("train", "Give --normalize, or `fuaudit purge --lr 1`.")] == [
         "--lr",
@@ -121,7 +121,9 @@ def test_the_search_finds_advice_that_does_not_fit():
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_option_that_a_message_names_exists_on_its_command(command):
-    function = {"list": "catalog", "report": "write_report"}.get(command, command.replace("-", "_"))
-    texts = texts_reached_from(f"fuaudit.api.{function}:{function}", UNREACHED.get(command, ()))
+    function = COMMANDS[command].function if command != "report" else fuaudit.write_report
+    texts = texts_reached_from(
+        f"{function.__module__}:{function.__name__}", UNREACHED.get(command, ())
+    )
     wrong = {f"{name} {option}" for name, text in texts for option in misfits(command, text)}
     assert not wrong, "\n".join(sorted(wrong))

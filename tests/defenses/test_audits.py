@@ -11,14 +11,16 @@ import torch
 from safetensors.torch import load_file
 
 import fuaudit
-from fuaudit.api.run_pair import arena_in
-from fuaudit.api.runs import request_in
+from fuaudit.arguments import Arguments
+from fuaudit.erasure.verification import verify_locally
 from fuaudit.report.charts import leakage_against_accuracy
+from fuaudit.runs.opening import request_in
 from fuaudit.runs.run import open_run
-from fuaudit.settings import AuditOptions, Limits, Settings
+from fuaudit.settings import Settings
 from fuaudit.simulation.defenses import parse_defenses
 from fuaudit.simulation.unlearners.redistill import Redistill
-from fuaudit.studies.local import LocalGate, own_case, verify_locally
+from fuaudit.sources.client import client_case
+from fuaudit.studies.experiment import experiment_in
 
 BEFORE, AFTER = "before.safetensors", "after.safetensors"
 QUICK = {"shadows": 6, "attacks": []}
@@ -148,8 +150,8 @@ def test_defend_says_when_no_defense_can_work(in_run, cli):
 
 
 def test_a_client_writes_its_upload_only_on_a_local_pass(in_run, cli, monkeypatch):
-    monkeypatch.setattr("fuaudit.studies.local.ATTEMPTS", 2)
-    monkeypatch.setattr("fuaudit.studies.local.SHADOWS", 4)
+    monkeypatch.setattr("fuaudit.erasure.verification.ATTEMPTS", 2)
+    monkeypatch.setattr("fuaudit.erasure.verification.SHADOWS", 4)
     weak = fuaudit.unlearn(
         "ascent", verify=True, settings={"loss-rise": 0.01}, out="weak.safetensors"
     )
@@ -164,13 +166,13 @@ def test_a_client_writes_its_upload_only_on_a_local_pass(in_run, cli, monkeypatc
 
 
 def test_a_client_needs_no_record_but_its_own(in_run, monkeypatch):
-    monkeypatch.setattr("fuaudit.studies.local.SHADOWS", 4)
+    monkeypatch.setattr("fuaudit.erasure.verification.SHADOWS", 4)
     run = open_run(Path(), Settings(), torch.device("cpu"))
-    arena = arena_in(run, request_in(run, "client:0", 0))
+    experiment = experiment_in(run, request_in(run, ["client:0"], 0))
     run.engine.records.x[run.split.client != 0] = torch.nan
-    case = own_case(arena.case, 0, run.split.client, 0)
-    loose = LocalGate(AuditOptions(), Limits(influence=9, accuracy_drop=1), None)
-    (attempt,) = verify_locally(case, arena.deletion(0), Redistill(blends=2000), [], loose)
+    case = client_case(experiment.case, run.federation, run.split.client, 0)
+    loose = Arguments({}, limits={"influence": 9, "accuracy_drop": 1})
+    (attempt,) = verify_locally(case, experiment.deletion(0), Redistill(blends=2000), [], loose)
     assert attempt.audit.verdict == "pass"
 
 
@@ -212,8 +214,8 @@ def test_claiming_a_defense_that_was_not_used_hides_no_leak(in_new_run, refused)
 
 
 def test_a_clients_audit_heeds_the_threat_and_the_cache_setting(in_run, monkeypatch):
-    monkeypatch.setattr("fuaudit.studies.local.SHADOWS", 2)
-    monkeypatch.setattr("fuaudit.studies.local.ATTEMPTS", 1)
+    monkeypatch.setattr("fuaudit.erasure.verification.SHADOWS", 2)
+    monkeypatch.setattr("fuaudit.erasure.verification.ATTEMPTS", 1)
     with Path("fuaudit.toml").open("a") as file:
         file.write('\n[audit]\ncache = false\nthreat = "after-only"\n')
     fuaudit.cache(clear=True)

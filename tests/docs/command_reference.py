@@ -22,12 +22,12 @@ def page():
     rows = []
     for name, command in commands.items():
         does = command.help.partition("\n\n")[0].replace("\n", " ")
-        rows.append(f"| `{name}` | {does} | `{COMMANDS[name][1]}` |")
-        for own in command.params:
-            if own.param_type_name == "option" and not own.hidden:
-                flags = " / ".join([*own.opts, *own.secondary_opts]).strip(" /")
-                usage = f"{flags} {own.metavar or ''}".strip()
-                options.setdefault((usage, own.help), []).append(name)
+        rows.append(f"| `{name}` | {does} | `fuaudit {name} {COMMANDS[name].example}` |")
+        for option in command.params:
+            if option.param_type_name == "option" and not option.hidden:
+                flags = " / ".join([*option.opts, *option.secondary_opts]).strip(" /")
+                usage = f"{flags} {option.metavar or ''}".strip()
+                options.setdefault((usage, option.help), []).append(name)
     rows += ["", "## Options", "", "| Option | Means | In |", "|---|---|---|"]
     for (usage, means), names in sorted(options.items()):
         cells = f"`{usage}`", means, ", ".join(names)

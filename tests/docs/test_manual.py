@@ -4,12 +4,14 @@ import re
 import shlex
 import shutil
 from contextlib import chdir
+from inspect import signature
 from pathlib import Path
 
 import pytest
 from docs.command_reference import PAGE, page
 
 import fuaudit
+from fuaudit.audit import policy
 from fuaudit.cli.app import run
 from fuaudit.settings import Settings
 from fuaudit.simulation.unlearners import UNLEARNERS
@@ -44,7 +46,7 @@ def test_the_command_reference_is_current():
 def test_every_function_setting_and_method_is_documented():
     assert [name for name in fuaudit.__all__ if name not in text_of("docs/python.md")] == []
     sections = (getattr(Settings(), name) for name in ("data", "model", "training", "audit"))
-    keys = [field.alias for own in sections for field in type(own).model_fields.values()]
+    keys = [field.alias for section in sections for field in type(section).model_fields.values()]
     assert [key for key in keys if f"`{key}`" not in text_of("docs/settings.md")] == []
     methods = text_of("docs/unlearners.md") + text_of("docs/families.md")
     assert [name for name in UNLEARNERS if f"`{name}`" not in methods] == []
@@ -53,10 +55,23 @@ def test_every_function_setting_and_method_is_documented():
 def test_every_link_leads_somewhere():
     def anchors(path):
         headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
-        return [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings]
+        return [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
 
     for source in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", source.read_text()):
             target = source.parent / file if file else source
             assert target.exists(), (source.name, file)
             assert not anchor or anchor in anchors(target), (source.name, file, anchor)
+
+
+def test_the_manual_has_the_decision_table_that_ships():
+    rows = re.findall(r"(?m)^\| (\d+) \| `(\w+)` \|.*\| (\w+) \|$", text_of("docs/verdicts.md"))
+    assert rows == [(str(at), rule.code, rule.verdict) for at, rule in enumerate(policy.RULES, 1)]
+    assert f"policy version {policy.VERSION}" in text_of("docs/verdicts.md")
+
+
+@pytest.mark.parametrize("name", sorted({*fuaudit.__all__} - {"InputError"}))
+def test_a_public_function_documents_its_arguments_result_and_errors(name):
+    function = getattr(fuaudit, name)
+    for heading in ("Args:", "Returns:", "Raises:", *signature(function).parameters):
+        assert re.search(rf"(?m)^[ *]*{heading.rstrip(':')}:", function.__doc__), heading

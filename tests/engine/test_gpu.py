@@ -5,7 +5,7 @@ import pickle
 import random
 import warnings
 from contextlib import contextmanager, nullcontext
-from unittest.mock import Mock, patch
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,8 +16,8 @@ from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import fuaudit
-from fuaudit.audit.waves import Waves
 from fuaudit.models.architecture import Architecture
+from fuaudit.references.pool import ShadowPool
 from fuaudit.settings import AuditOptions
 from fuaudit.simulation.engine import graphs, precision
 from fuaudit.simulation.engine.engine import Engine
@@ -220,10 +220,10 @@ def test_what_goes_to_ray_is_moved_to_the_workers_only_gpu():
 
 
 def test_workers_are_started_beside_a_gpu_when_asked_for():
-    case = Mock(spec=[], learner=Mock(device=torch.device("cuda")))
-    waves = Waves(Mock(case=case), AuditOptions(workers=3, cache=False))
-    with patch("fuaudit.audit.waves.replace"):
-        assert waves._chosen([]).count == 3
+    pool = ShadowPool(
+        Mock(device=torch.device("cuda")), Mock(), AuditOptions(workers=3, cache=False)
+    )
+    assert pool._choose_workers([]).count == 3
 
 
 def test_training_unlearning_and_scoring_all_survive_running_out_of_memory(

@@ -1,10 +1,9 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from fuaudit.api.train import plan_run
+from fuaudit.arguments import Arguments
+from fuaudit.runs.training import plan_run
 from fuaudit.simulation.federated.history import MemoryHistory
 from fuaudit.simulation.unlearners.deletion import Deletion
 
@@ -39,7 +38,7 @@ def federation_of():
     """Trains in memory. Gives the run, its model, and a deletion for any rows."""
 
     def build(**arguments):
-        run, history = plan_run(Path("none"), arguments, None, "cpu", False), MemoryHistory("none")
+        run, history = plan_run(Arguments.of(arguments | {"dir": "none"})), MemoryHistory("none")
         (before,) = run.learner.run([run.federation.trained(run.learner, history)])
 
         def deleting(rows, method, seed=0):

@@ -15,10 +15,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 import fuaudit
-from fuaudit.api.foreign_pair import case_of_foreign_pair
-from fuaudit.attacks.difference import CLASSIFIERS
-from fuaudit.settings import Settings
-from fuaudit.sources.estimators import _training_size
+from fuaudit.arguments import Arguments
+from fuaudit.audit.attacks.difference import CLASSIFIERS
+from fuaudit.models.protocols import Batch
+from fuaudit.sources.objects import _training_size
+from fuaudit.sources.pair import read_pair
 
 PAIR = "before.safetensors", "after.safetensors"
 DIGITS = {"data": "digits", "clients": 3, "train_size": 900}
@@ -42,14 +43,14 @@ def test_a_family_is_useful_and_the_audit_tells_untouched_from_retrained(in_empt
     exact = fuaudit.unlearn("retrain", out="exact.safetensors")
     assert made.accuracy["after"].test > trivial + 0.2
     assert made.accuracy["after"].test > exact.accuracy["after"].test - 0.07
-    untouched, retrained, own = (
+    untouched, retrained, unlearned = (
         fuaudit.attack(made.before, after, shadows=6)
         for after in (made.before, exact.after, made.after)
     )
     assert untouched.checks["influence"].verdict == "fail"
     assert retrained.checks["influence"].verdict != "fail"
-    assert own.measure == made.measure
-    fuaudit.write_report(own, "report.md")
+    assert unlearned.measure == made.measure
+    fuaudit.write_report(unlearned, "report.md")
     assert made.measure in Path("report.md").read_text()
 
 
@@ -102,7 +103,7 @@ def test_what_a_family_cannot_do_is_refused(in_forest, refused):
 
 def test_compare_serves_a_family(in_empty, triples):
     result = fuaudit.compare("fedlu,retrain,pga", data=triples, rounds=2, seeds=1, shadows=4)
-    assert [own.status for own in result.methods] == ["done", "done", "skipped"]
+    assert [method.status for method in result.methods] == ["done", "done", "skipped"]
 
 
 @pytest.fixture(scope="module")
@@ -119,17 +120,18 @@ def sets(digits):
         DecisionTreeClassifier(random_state=0),
         RandomForestClassifier(15, random_state=0),
     ],
-    ids=lambda own: type(own).__name__,
+    ids=lambda estimator: type(estimator).__name__,
 )
 def test_fitted_estimators_are_audited(in_empty, sets, estimator):
     held, every = sets
     before, after = clone(estimator).fit(*every), clone(estimator).fit(*held["retain"])
-    case, _ = case_of_foreign_pair(before, after, Settings(), held, Path(), torch.device("cpu"))
-    chances = torch.tensor(case.learner.predict(case.after, case.forget).logits).softmax(1)
+    case = read_pair(before, after, Arguments.of(held)).case
+    logits = case.after.score_records(Batch(case.sets.records, case.sets.forget)).logits
+    chances = torch.tensor(logits).softmax(1)
     assert np.allclose(chances, after.predict_proba(held["forget"][0]), atol=0.01)
     verdicts = [
-        fuaudit.attack(before, own, shadows=9, **held).checks["influence"].verdict
-        for own in (before, after)
+        fuaudit.attack(before, model, shadows=9, **held).checks["influence"].verdict
+        for model in (before, after)
     ]
     assert verdicts == ["fail", "pass"]
 
@@ -137,7 +139,7 @@ def test_fitted_estimators_are_audited(in_empty, sets, estimator):
 def test_an_old_tree_left_in_a_forest_withholds_the_pass(in_empty, sets):
     held, every = sets
     before, after = (
-        RandomForestClassifier(30, random_state=0).fit(*own) for own in (every, held["retain"])
+        RandomForestClassifier(30, random_state=0).fit(*data) for data in (every, held["retain"])
     )
     after.estimators_[3] = before.estimators_[0]
     result = fuaudit.attack(before, after, shadows=4, threat="after-only", **held)
@@ -167,7 +169,7 @@ def test_one_deletion_from_a_tree_shows_in_the_pair_and_not_in_one_model(
         "one-by-one --data adult --originals 3 --deletions 40 --train-size 800 --json -"
     )
     attack = next(
-        own for own in json.loads(out)["attacks"] if own["name"] == "sorted-difference-tree"
+        found for found in json.loads(out)["attacks"] if found["name"] == "sorted-difference-tree"
     )
     assert code == 0
     assert attack["pair_auc"]["low"] > 0.7 > attack["single_auc"]["high"]

@@ -15,9 +15,10 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 
 import fuaudit
-from fuaudit.api.pairs import read_pair
+from fuaudit.arguments import Arguments
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.parametrised import folded, kept_under_masks
+from fuaudit.sources.pair import read_pair
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -229,8 +230,8 @@ def test_the_data_leads_to_a_convolutional_networks_own_design(in_empty, sets, k
     model = fitted(0, lambda: nn.Sequential(*UNUSUAL[kind]()), images["forget"], images["retain"])
     state = model.eval().state_dict()
     images["activation"] = "relu" if kind == "pooled early" else None
-    case = read_pair(state, state, None, {"shadows": 0}, None, None, None, "cpu", images).case
-    found = case.engine.logits(case.before, case.forget)
+    case = read_pair(state, state, Arguments.of(images | {"shadows": 0})).case
+    found = case.before.learner.logits(case.before.weights, case.sets.forget)
     # A leaky ReLU may fit as well as a plain one.
     assert np.corrcoef(found.ravel(), model(images["forget"][0]).detach().ravel())[0, 1] > 0.999
 

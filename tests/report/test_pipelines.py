@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jsonschema
 import junitparser
@@ -14,11 +15,16 @@ import pytest
 from sarif_pydantic import Sarif
 
 import fuaudit
-from fuaudit.audit.baseline import check_regression
+from fuaudit.audit.context import Context
+from fuaudit.audit.estimates import Estimates, Reading
+from fuaudit.audit.intervals import Estimate
+from fuaudit.audit.policy import judge
+from fuaudit.audit.wording import reason_for
 from fuaudit.report.formats import rendered
 from fuaudit.report.stored import read_result, result_schema
 from fuaudit.report.terminal import render_audit
 from fuaudit.report.text import console
+from fuaudit.settings import Limits
 
 DOCS, BIN = Path(__file__).parents[2] / "docs", Path(sys.executable).parent
 ATTACK = "attack before.safetensors after.safetensors --shadows 6"
@@ -100,6 +106,16 @@ def test_a_stored_result_is_tied_to_its_files(audits, in_run, cli, refused):
         json.dumps(json.loads(audits["fail"].to_json()) | {"verdict": "pass"})
     )
     assert "does not follow" in refused("report r.json --out r.md")
+
+
+def check_regression(checks, baseline):
+    readings = {
+        name: [Reading(Estimate(c.value, c.low or c.value, c.high or c.value))]
+        for name, c in checks.items()
+        if c.value is not None
+    }
+    ruling = judge(Estimates(readings, Context()), Limits(), baseline).rulings["regression"]
+    return SimpleNamespace(verdict=ruling.rule.verdict, reason=reason_for(ruling))
 
 
 def test_only_a_significant_regression_fails(audits):

@@ -7,8 +7,9 @@ import torch
 from torch import nn
 
 import fuaudit
-from fuaudit.api.pairs import read_pair
+from fuaudit.arguments import Arguments
 from fuaudit.data.bundled import SAMPLES
+from fuaudit.sources.pair import read_pair
 
 COLUMNS = ["age", "occupation", "sex", "hours-per-week", "income"]
 
@@ -37,8 +38,7 @@ def pair(request):
 def case_of(pair, people, **more):
     sets = {"forget": people[:200], "retain": people[200:800], "shadow": people[800:]}
     arguments = sets | {"label": "income"} | more
-    options = {"shadows": 0}
-    return read_pair(pair[0], pair[0], None, options, None, None, None, "cpu", arguments).case
+    return read_pair(pair[0], pair[0], Arguments.of(arguments | {"shadows": 0})).case
 
 
 @pytest.mark.parametrize("row", [0, 900])
@@ -64,7 +64,7 @@ def test_one_cell_changes_no_other_record_or_is_named(in_empty, pair, row, colum
         case, message = None, str(error)
     if case:
         others = np.delete(np.arange(len(people)), row)
-        np.testing.assert_allclose(case.learner.records.x[others], pair[2][others], atol=1e-5)
+        np.testing.assert_allclose(case.sets.records.x[others], pair[2][others], atol=1e-5)
     else:
         assert change not in (str.upper, str.lower)
         assert not cell or f"{cell!r}" in message
@@ -82,11 +82,11 @@ def test_a_column_that_one_file_has_lost_is_refused(in_empty, pair, column):
 def test_groups_are_told_apart_as_written_in_every_file(in_empty, pair):
     names = [f"{n // 2:05}" if n % 2 else str(n // 2) for n in range(len(pair[1]) - 1)]
     case = case_of(pair, pair[1].assign(person=[*names, "A17"]), group="person")
-    assert len(np.unique(case.people)) == len(pair[1])
+    assert len(np.unique(case.sets.people)) == len(pair[1])
 
 
 @pytest.mark.parametrize("pair", ["numbered"], indirect=True)
 def test_a_list_of_columns_settles_numbered_categories(in_empty, pair):
     (in_empty / "inputs.txt").write_text("\n".join(COLUMNS[:-1]))
     case = case_of(pair, pair[1], columns="inputs.txt")
-    np.testing.assert_allclose(case.learner.records.x, pair[2], atol=1e-5)
+    np.testing.assert_allclose(case.sets.records.x, pair[2], atol=1e-5)

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import fuaudit
+from fuaudit.simulation.costs import PeakMemory
 from fuaudit.simulation.unlearners.retrain import Retrain
-from fuaudit.studies.comparison import Entrant
-from fuaudit.studies.costs import PeakMemory
+from fuaudit.studies.entrants import Entrant
 
 
 def test_a_shared_audit_equals_the_methods_own(in_run):
@@ -30,7 +30,7 @@ def test_failing_methods_lose_nobody_elses_results(in_run):
         model.fc1.bias.data *= 1 if next(calls) < 2 else torch.nan
 
     result = fuaudit.compare([crashes, spoils_shadows, "finetune"], seeds=1, shadows=4)
-    assert [(own.status, own.verdict) for own in result.methods] == [
+    assert [(method.status, method.verdict) for method in result.methods] == [
         ("failed", None),
         ("failed", None),
         ("done", "fail"),
@@ -88,8 +88,8 @@ def test_no_interval_crosses_a_bound_and_your_own_method_has_a_cost(in_run):
         for _ in range(2):
             model(retain[0]).sum().backward()
 
-    own, _ = fuaudit.compare([two_passes, "finetune"], seeds=2, audit=False).methods
-    assert (own.figures["passes"].value, own.figures["bytes_sent"].value) == (2, None)
+    mine, _ = fuaudit.compare([two_passes, "finetune"], seeds=2, audit=False).methods
+    assert (mine.figures["passes"].value, mine.figures["bytes_sent"].value) == (2, None)
     figures = [{"test_accuracy": a, "seconds": s} for a, s in ((0.9, 0.1), (1, 0.3))]
     found = Entrant(Retrain(), figures=figures).result().figures
     assert (found["test_accuracy"].high, found["seconds"].low) == (1, 0)

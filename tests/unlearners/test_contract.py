@@ -9,8 +9,8 @@ from helpers import assert_same, distance
 from toy_federation import SERVER, World, convolutional, normalised, ontology, plain
 
 from fuaudit import progress
-from fuaudit.audit.shadows import ShadowJob, run_jobs
 from fuaudit.simulation.federated.schemes import parse_scheme
+from fuaudit.simulation.trainers import FederatedTrainer, Job
 from fuaudit.simulation.unlearners import UNLEARNERS as ALL
 from fuaudit.simulation.unlearners import create_unlearner
 from fuaudit.simulation.unlearners.base import Uploaded
@@ -55,18 +55,18 @@ def test_a_method_repeats_stays_useful_and_reads_only_what_it_declares(name, bui
         if need not in method.needs and (need, name) != (Need.SERVER, "redistill"):
             world.engine.records.x[rows] = torch.nan
     if not method.scheme:
-        world.history = [own for r in world.history if (own := r.kept(method.history_level))]
+        world.history = [kept for r in world.history if (kept := r.kept(method.history_level))]
     assert_same(world.engine.run([world.program(method)])[0], after, atol=0)
 
 
 @pytest.mark.parametrize("name", UNLEARNERS)
 def test_a_shadow_pair_is_made_by_the_same_code_even_if_clients_miss_rounds(name):
     world, method = world_for(name, participation=0.7)
-    jobs = [ShadowJob(world.federation, world.forget, (method,))] * 2
+    jobs = [Job(world.federation.clients, world.forget, world.federation.seed, (method,))] * 2
     deletion = replace(world.deletion(), seed=world.federation.seed)
     (after,) = world.engine.run([method.program(deletion)])
-    for trained in run_jobs(world.engine, jobs):
-        assert_same(trained.afters[0], after, atol=1e-3)
+    for trained in FederatedTrainer(world.engine, world.federation).train(jobs):
+        assert_same(trained.afters[0].weights, after, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """The devices and cores that may be used."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from joblib import cpu_count
@@ -31,3 +33,13 @@ def resolve_device(device: str | torch.device) -> torch.device:
         raise InputError(f"--device {name}: PyTorch sees {count} CUDA devices. Use --device cpu.")
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds PyTorch's own generators, and restores them afterwards."""
+    gpus = [device.index] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        for rng in [torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)]:
+            rng.manual_seed(seed)
+        yield

@@ -5,21 +5,25 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from fuaudit import progress
 from fuaudit.arrays import Floats, Rows
+from fuaudit.audit.predictions import Predictions
 from fuaudit.data.records import Records
+from fuaudit.errors import OUT_OF_MEMORY, InputError
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.checkpoints import Checkpoint
 from fuaudit.models.loading import weights_for
+from fuaudit.models.protocols import Batch
 from fuaudit.models.state import State, on_device, size_in_bytes
+from fuaudit.simulation.engine.devices import seeded
 from fuaudit.simulation.engine.keys import key_of
 from fuaudit.simulation.engine.layout import use_fastest_layout
-from fuaudit.simulation.engine.learner import Learner, Predictions
+from fuaudit.simulation.engine.learner import Fitted, Learner, not_a_network
 from fuaudit.simulation.engine.loop import train_stack
 from fuaudit.simulation.engine.per_record import PrivateSteps
 from fuaudit.simulation.engine.precision import as_by_default, exact_on, repeatable
@@ -27,6 +31,7 @@ from fuaudit.simulation.engine.stacks import MappedStack, SingleStack
 from fuaudit.simulation.engine.strategy import choose_strategy
 from fuaudit.simulation.engine.task import Recipe, Task, Trainer
 
+T = TypeVar("T")
 PREDICTION_VALUES = 1 << 18
 
 
@@ -34,7 +39,6 @@ class Engine(Learner):
     """The family of neural classifiers."""
 
     family = "network"
-    offers = frozenset({"posteriors", "gradients"})
 
     def __init__(self, architecture: Architecture, records: Records, device: torch.device) -> None:
         self.architecture, self.name, self.device = architecture, architecture.name, device
@@ -68,9 +72,8 @@ class Engine(Learner):
         plain = self.architecture.plain
         return self if plain is self.architecture else Engine(plain, self.records, self.device)
 
-    @property
-    def network(self) -> "Engine":
-        return self
+    def model(self, state: State) -> "Network":
+        return Network(self, state)
 
     def load(self, checkpoint: Checkpoint) -> State:
         return on_device(weights_for(self.architecture, checkpoint), self.device)
@@ -82,10 +85,20 @@ class Engine(Learner):
         return max(1, self.prediction_values // values)
 
     def at_once(self, clients: int, copies: int) -> int:
-        fitting = self.strategy.wave_bytes // (copies * size_in_bytes(self.module.state_dict()))
+        """How many federations train together, if each holds that many copies of the model."""
+        fitting = self.strategy.batch_bytes // (copies * size_in_bytes(self.module.state_dict()))
         return max(1, min(fitting, math.ceil(self.strategy.height / clients)))
 
-    def shrink(self) -> bool:
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """Starts `work` afresh, with fewer models or records at once, for as long as that helps."""
+        while True:
+            try:
+                return work()
+            except torch.OutOfMemoryError as error:
+                if not self._shrink():
+                    raise InputError(OUT_OF_MEMORY) from error
+
+    def _shrink(self) -> bool:
         can = self.strategy.height > 1 or self.prediction_values > PREDICTION_VALUES // 64
         self.strategy, self.prediction_values = self.strategy.halved(), self.prediction_values // 2
         self.plain.prediction_values = self.prediction_values
@@ -130,7 +143,7 @@ class Engine(Learner):
 
     def _train_together(self, tasks: Sequence[Task]) -> list[State]:
         # Models with dropout train alone, so this is their own seed.
-        with self.seeded(tasks[0].seed), torch.enable_grad():
+        with seeded(tasks[0].seed, self.device), torch.enable_grad():
             if trainer := tasks[0].recipe.trainer:
                 return [self._train_with(trainer, task) for task in tasks]
             kind, recipe = self.strategy.stack, tasks[0].recipe
@@ -191,14 +204,31 @@ class Engine(Learner):
         return self.within_memory(lambda: inputs_of(layer or dense[-1]))
 
 
+class Network(Fitted[Engine]):
+    """A `Model` that also has gradients."""
+
+    def features(self, batch: Batch) -> Floats:
+        return self.learner.features(self.weights, batch.rows)
+
+
+def network_of(model: object) -> Network:
+    if not isinstance(model, Network):
+        raise not_a_network(model.learner.name if isinstance(model, Fitted) else "of another kind")
+    return model
+
+
+def engine_of(learner: Learner) -> Engine:
+    if not isinstance(learner, Engine):
+        raise not_a_network(learner.name)
+    return learner
+
+
 def _dropping(
     tasks: Sequence[Task], device: torch.device
 ) -> Callable[[torch.Tensor], torch.Tensor]:
     """Each model's masks come from its own seed, whatever trains beside it."""
-    rngs, share = (
-        [torch.Generator(device).manual_seed(task.seed) for task in tasks],
-        tasks[0].recipe.dropout,
-    )
+    rngs = [torch.Generator(device).manual_seed(task.seed) for task in tasks]
+    share = tasks[0].recipe.dropout
 
     def drop(x: torch.Tensor) -> torch.Tensor:
         drawn = [torch.rand(x.shape[1:], generator=rng, device=device) for rng in rngs[: len(x)]]

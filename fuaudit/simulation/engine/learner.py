@@ -1,52 +1,29 @@
-"""All that an audit needs of a family of models, bound to one set of records."""
+"""A kind of model that the simulator can train, bound to one set of records."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fuaudit.arrays import Floats, Rows
+from fuaudit.audit.predictions import Predictions
 from fuaudit.data.records import Records
-from fuaudit.errors import OUT_OF_MEMORY, InputError
+from fuaudit.errors import InputError
 from fuaudit.models.checkpoints import Checkpoint
-from fuaudit.models.scores import margins
+from fuaudit.models.protocols import Batch
 from fuaudit.models.state import State
 from fuaudit.simulation.engine.task import Program, Task, together
 
-if TYPE_CHECKING:
-    from fuaudit.simulation.engine.engine import Engine
-
 T = TypeVar("T")
-Offer = Literal["posteriors", "gradients", "own rows"]
-"""What some attacks need beyond a score: class probabilities, a network, or weights per record."""
-
-
-class Predictions(NamedTuple):
-    margins: Floats
-    """The score: higher for a record that the model fits, and about as large as log-odds."""
-    utility: Floats
-    """Its mean is the family's `measure`. At most 1."""
-    logits: Floats
-    """`[records, classes]`, with no columns unless the family offers posteriors."""
-
-    @classmethod
-    def from_logits(cls, logits: Floats, labels: Rows) -> "Predictions":
-        return cls(margins(logits, labels), (logits.argmax(1) == labels).astype(np.float32), logits)
-
-    @classmethod
-    def from_scores(cls, scores: Tensor, utility: Tensor) -> "Predictions":
-        none = np.empty((len(scores), 0), np.float32)
-        return cls(scores.double().numpy(), utility.float().numpy(), none)
 
 
 class Learner(ABC):
     family: ClassVar[str]
     measure: ClassVar[str] = "accuracy"
-    offers: ClassVar[frozenset[Offer]] = frozenset()
+
     name: str
     records: Records
     device: torch.device
@@ -63,54 +40,9 @@ class Learner(ABC):
     def fingerprint(self, spare: Rows) -> str:
         """Of the records, and of how it learns. It may try that out on the `spare` ones."""
 
-    @property
-    def network(self) -> "Engine":
-        raise InputError(f"This needs a neural network, and the model is {self.name}.")
-
-    def inputs_owned_by(self, clients: Iterable[int]) -> Rows:
-        """Where clients own columns and not records."""
-        return np.arange(0)
-
-    def reads(self, state: State, inputs: Rows) -> bool:
-        """Whether the model visibly uses any of these, on however few records."""
-        return False
-
-    def input_names(self, inputs: Rows) -> list[str]:
-        return [*map(str, inputs)]
-
-    def parts_kept(self, before: State, after: State) -> int:
-        """How many of the after model's voters are copies of the before model's."""
-        return 0
-
-    def row_changes(self, before: State, after: State, rows: Rows) -> Floats:
-        """For a family that offers its own rows: measures of how each record's weights moved."""
-        return np.empty((len(rows), 0))
-
-    def features(self, state: State, rows: Rows) -> Floats:
-        """What a new output layer could be fitted on."""
-        own = self.predict(state, rows)
-        return own.logits if own.logits.size else own.margins[:, None]
-
-    def at_once(self, clients: int, copies: int) -> int:
-        """How many federations train together, if each holds that many copies of the model."""
-        return 1
-
-    def shrink(self) -> bool:
-        """Trains fewer together from now on, if it can."""
-        return False
-
-    def within_memory(self, work: Callable[[], T]) -> T:
-        """Starts `work` afresh, with fewer models or records at once, for as long as that helps."""
-        while True:
-            try:
-                return work()
-            except torch.OutOfMemoryError as error:
-                if not self.shrink():
-                    raise InputError(OUT_OF_MEMORY) from error
-
-    def train(self, tasks: Sequence[Task]) -> list[State]:
-        """Each task's trained weights, in order."""
-        return self.network.train(tasks) if tasks else []
+    def model(self, state: State) -> "Fitted[Any]":
+        """As an audit sees those weights."""
+        return Fitted(self, state)
 
     def run(self, programs: Sequence[Program[T]]) -> list[T]:
         """Run programs in step, training the tasks of all of them together."""
@@ -118,18 +50,18 @@ class Learner(ABC):
         try:
             tasks = next(program)
             while True:
-                tasks = program.send(self.train(tasks))
+                tasks = program.send(self.train(tasks) if tasks else [])
         except StopIteration as end:
             results: list[T] = end.value
             return results
 
-    @contextmanager
-    def seeded(self, seed: int) -> Iterator[None]:
-        gpus = [self.device.index] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(gpus):
-            for rng in [torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)]:
-                rng.manual_seed(seed)
-            yield
+    def train(self, tasks: Sequence[Task]) -> list[State]:
+        """Each task's trained weights, in order."""
+        raise not_a_network(self.name)
+
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """Only a network can run out of a device's memory, and try again with less at once."""
+        return work()
 
     def margins(self, state: State, rows: Rows, shift: Tensor | None = None) -> Floats:
         return self.predict(state, rows, shift).margins
@@ -138,4 +70,22 @@ class Learner(ABC):
         return float(self.predict(state, rows).utility.mean(dtype=float))
 
     def labels(self, rows: Rows) -> Rows:
-        return self.records.y[torch.as_tensor(rows, device=self.device)].cpu().numpy()
+        return Batch(self.records, rows).y
+
+
+def not_a_network(model: str) -> InputError:
+    return InputError(f"This needs a neural network, and the model is {model}.")
+
+
+Kind = TypeVar("Kind", bound=Learner)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted(Generic[Kind]):
+    """A `Model` that has weights."""
+
+    learner: Kind
+    weights: State
+
+    def score_records(self, batch: Batch) -> Predictions:
+        return self.learner.predict(self.weights, batch.rows, batch.shift)

@@ -28,27 +28,27 @@ class Strategy:
     stack: type[Stack]
     height: int
     """How many models train in one stack."""
-    wave_bytes: int
+    batch_bytes: int
     """The memory for all the models that are in training at once, with their histories."""
 
     def halved(self) -> "Strategy":
-        return Strategy(self.stack, max(1, self.height // 2), self.wave_bytes // 2)
+        return Strategy(self.stack, max(1, self.height // 2), self.batch_bytes // 2)
 
 
 def choose_strategy(module: nn.Module, sample: Tensor) -> Strategy:
     """`sample` is a small batch on the device that will train."""
-    device, stack_bytes, wave_bytes = sample.device.type, CPU_STACK_BYTES, CPU_WAVE_BYTES
+    device, stack_bytes, batch_bytes = sample.device.type, CPU_STACK_BYTES, CPU_WAVE_BYTES
     if device == "cuda":
         free, _ = torch.cuda.mem_get_info(sample.device)
-        stack_bytes, wave_bytes = int(free * GPU_STACK_SHARE), int(free * GPU_WAVE_SHARE)
+        stack_bytes, batch_bytes = int(free * GPU_STACK_SHARE), int(free * GPU_WAVE_SHARE)
     height = min(TALLEST_STACK[device], stack_bytes // size_in_bytes(module.state_dict()))
     if _is_dense(module):
-        return Strategy(DenseStack, max(1, height), wave_bytes)
+        return Strategy(DenseStack, max(1, height), batch_bytes)
     # vmap turns convolutions into grouped ones, which a CPU runs more slowly than a loop.
     slower = device == "cpu" and any(isinstance(m, CONVOLUTIONS) for m in module.modules())
     if height > 1 and not slower and _can_map(module, sample):
-        return Strategy(MappedStack, height, wave_bytes)
-    return Strategy(SingleStack, 1, wave_bytes)
+        return Strategy(MappedStack, height, batch_bytes)
+    return Strategy(SingleStack, 1, batch_bytes)
 
 
 def _is_dense(module: nn.Module) -> bool:

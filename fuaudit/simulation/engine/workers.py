@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import cloudpickle
@@ -22,7 +23,8 @@ from fuaudit.errors import InputError
 from fuaudit.simulation.engine.budget import OutOfTime
 
 Work = Callable[[Any], Any]
-_work: Work
+_work: ContextVar[Work] = ContextVar("work")
+"""In a worker process, what it calls on each task."""
 
 
 class Workers(ABC):
@@ -126,7 +128,6 @@ class Processes(Workers):
 
 def _start(work: Work | bytes, heard: Any, held: Any) -> None:
     """The worker ends once its parent lets go of the line, by choice or by being killed."""
-    global _work
 
     def follow() -> None:
         with suppress(EOFError, OSError):
@@ -136,11 +137,11 @@ def _start(work: Work | bytes, heard: Any, held: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     held.close()
     threading.Thread(target=follow, daemon=True).start()
-    _work = cloudpickle.loads(work) if isinstance(work, bytes) else work
+    _work.set(cloudpickle.loads(work) if isinstance(work, bytes) else work)
 
 
 def _call(task: bytes) -> Any:
-    return on_one_thread(_work, task)
+    return on_one_thread(_work.get(), task)
 
 
 def on_one_thread(work: Work, task: bytes) -> Any:

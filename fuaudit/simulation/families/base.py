@@ -26,7 +26,7 @@ from fuaudit.simulation.engine.keys import key_of
 from fuaudit.simulation.engine.learner import Learner
 from fuaudit.simulation.engine.task import Recipe
 
-Own = TypeVar("Own", bound=Options)
+FamilyOptions = TypeVar("FamilyOptions", bound=Options)
 Layout = Mapping[str, tuple[torch.dtype, tuple[int | None, ...]]]
 
 
@@ -56,7 +56,7 @@ class Stage(NamedTuple):
     """What clients keep for themselves. It goes into the history, never into a checkpoint."""
 
 
-class Family(Learner, Generic[Own]):
+class Family(Learner, Generic[FamilyOptions]):
     """It runs on the CPU. `options` are the arguments of `--model 'name(k=20)'`."""
 
     summary: ClassVar[str]
@@ -68,13 +68,11 @@ class Family(Learner, Generic[Own]):
     clients_own_columns: ClassVar[bool] = False
     """Then a request removes columns, and no record leaves."""
 
-    def __init__(self, options: Own, encoding: Encoding, records: Records, trained: Rows) -> None:
-        self.options, self.encoding, self.records, self.trained = (
-            options,
-            encoding,
-            records,
-            trained,
-        )
+    def __init__(
+        self, options: FamilyOptions, encoding: Encoding, records: Records, trained: Rows
+    ) -> None:
+        self.options, self.encoding = options, encoding
+        self.records, self.trained = records, trained
         given = ", ".join(f"{name}={value!r}" for name, value in sorted(options.given().items()))
         self.name = f"{self.family}({given})" if given else self.family
         self.device, self.classes = torch.device("cpu"), len(encoding.classes)
@@ -133,9 +131,6 @@ class Family(Learner, Generic[Own]):
     def fingerprint(self, spare: Rows) -> str:
         return key_of(self.family, self.options, self.records.fingerprints, self.trained)
 
-    def input_names(self, inputs: Rows) -> list[str]:
-        return self.encoding.names_of(inputs)
-
     def inputs(self, rows: Rows, shift: Tensor | None = None) -> Tensor:
         x = self.records.x[rows].flatten(1)
         return x if shift is None else x + shift.flatten(1)
@@ -153,7 +148,7 @@ def _fits(tensor: Tensor, shape: tuple[int | None, ...]) -> bool:
 def column_for(data: Dataset, *names: str) -> str:
     """The one column that has any of these names."""
     columns = [*data.features.columns] if isinstance(data.features, pd.DataFrame) else []
-    found = [str(own) for own in columns if column_key(own).replace(" ", "") in names]
+    found = [str(name) for name in columns if column_key(name).replace(" ", "") in names]
     if len(found) != 1:
         raise InputError(
             f"{data.name}: needs one column named {' or '.join(names[:3])}, and has "

@@ -10,10 +10,10 @@ from sklearn.cluster import KMeans
 from torch import Tensor
 
 from fuaudit.arrays import Rows
+from fuaudit.audit.predictions import Predictions
 from fuaudit.models.state import State
 from fuaudit.schema import Options
 from fuaudit.seeds import generator
-from fuaudit.simulation.engine.learner import Predictions
 from fuaudit.simulation.families.base import Family, Layout, Plan, Stage
 
 # Brings distances to about the size of log-odds.

@@ -15,14 +15,14 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import Tensor
 
 from fuaudit.arrays import Floats, Rows
+from fuaudit.audit.predictions import Predictions
+from fuaudit.models.estimators import NEVER
 from fuaudit.models.state import State
 from fuaudit.schema import Options
-from fuaudit.simulation.engine.learner import Predictions
+from fuaudit.simulation.engine.learner import Fitted
 from fuaudit.simulation.families import trees
 from fuaudit.simulation.families.base import Family, Layout, Plan, Stage
 from fuaudit.usercode import running
-
-NEVER = -30.0
 
 
 class Parameters(Options):
@@ -36,7 +36,6 @@ class Parameters(Options):
 
 class Estimator(Family[Parameters]):
     settings = Parameters
-    offers = frozenset({"posteriors"})
     kind: ClassVar[Any]
     usual: ClassVar[dict[str, Any]]
 
@@ -46,11 +45,11 @@ class Estimator(Family[Parameters]):
         with running(self.name, "See scikit-learn's parameters."), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             fitted = self.kind(**parameters).fit(self.inputs(rows).numpy(), self.labels(rows))
-        yield Stage(self.state_of(fitted, fitted.classes_), {})
+        yield Stage(self.state_of(fitted), {})
 
     @abstractmethod
-    def state_of(self, fitted: Any, present: Rows) -> State:
-        """`present` are the numbers of the classes that it knew."""
+    def state_of(self, fitted: Any) -> State:
+        """As tensors, which a run can store."""
 
     @abstractmethod
     def logits(self, state: State, x: Tensor) -> Floats: ...
@@ -73,11 +72,11 @@ class Logistic(Estimator):
             "bias": (torch.float32, (self.classes,)),
         }
 
-    def state_of(self, fitted: Any, present: Rows) -> State:
+    def state_of(self, fitted: Any) -> State:
         weight, bias = torch.zeros(self.classes, self.width), torch.full((self.classes,), NEVER)
-        bias[present] = 0
+        bias[fitted.classes_] = 0
         # With two classes it has one row, for the second.
-        scored = present[-len(fitted.coef_) :]
+        scored = fitted.classes_[-len(fitted.coef_) :]
         weight[scored] = torch.tensor(fitted.coef_).float()
         bias[scored] = torch.tensor(fitted.intercept_).float()
         return {"weight": weight, "bias": bias}
@@ -99,9 +98,9 @@ class Tree(Estimator):
     def is_sound(self, state: State) -> bool:
         return trees.are_sound(state, self.width)
 
-    def state_of(self, fitted: Any, present: Rows) -> State:
+    def state_of(self, fitted: Any) -> State:
         every = getattr(fitted, "estimators_", [fitted])
-        return trees.joined([trees.nodes_of(own, present, self.classes) for own in every])
+        return trees.joined([trees.nodes_of(tree, fitted.classes_, self.classes) for tree in every])
 
     def logits(self, state: State, x: Tensor) -> Floats:
         return trees.logits_of(state, x.numpy())
@@ -113,6 +112,10 @@ class Forest(Tree):
     kind = RandomForestClassifier
     usual: ClassVar[dict[str, Any]] = {"min_samples_leaf": 30}
 
-    def parts_kept(self, before: State, after: State) -> int:
-        old = set(trees.contents(before))
-        return sum(tree in old for tree in trees.contents(after))
+    def model(self, state: State) -> "FittedForest":
+        return FittedForest(self, state)
+
+
+class FittedForest(Fitted[Forest]):
+    def trees(self) -> list[bytes]:
+        return trees.contents(self.weights)

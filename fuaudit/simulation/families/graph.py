@@ -14,12 +14,12 @@ from torch import Tensor
 from torch.nn.functional import kl_div, logsigmoid
 
 from fuaudit.arrays import Rows
+from fuaudit.audit.predictions import Predictions
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import UNLABELLED_CLASSES, Codes, Encoding
 from fuaudit.data.records import Records
 from fuaudit.models.state import State
 from fuaudit.schema import Options
-from fuaudit.simulation.engine.learner import Predictions
 from fuaudit.simulation.engine.optimizer import Optimizer
 from fuaudit.simulation.engine.task import Recipe
 from fuaudit.simulation.families.base import Family, Layout, Plan, Stage, column_for, values_of

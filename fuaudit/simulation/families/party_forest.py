@@ -11,12 +11,13 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import Tensor
 
 from fuaudit.arrays import Array, Rows
+from fuaudit.audit.predictions import Predictions
 from fuaudit.data.partitions import Split
 from fuaudit.errors import InputError
 from fuaudit.models.state import State
 from fuaudit.schema import Options
 from fuaudit.seeds import generator
-from fuaudit.simulation.engine.learner import Predictions
+from fuaudit.simulation.engine.learner import Learner
 from fuaudit.simulation.families import trees
 from fuaudit.simulation.families.base import Family, Layout, Plan, Stage
 
@@ -34,7 +35,6 @@ class PartyForest(Family[Shape]):
     summary = "A random forest over parties that own columns"
     clients_own_columns = True
     settings = Shape
-    offers = frozenset({"posteriors"})
     training: ClassVar[dict[str, Any]] = {"clients": 5}
     parties = 0
 
@@ -98,3 +98,10 @@ class PartyForest(Family[Shape]):
             "feature": np.where(splits, feature, trees.LEAF),
             "owner": np.where(splits, self._columns[feature] % self.parties, trees.LEAF),
         }
+
+
+def columns_of(learner: Learner, clients: Iterable[int]) -> list[str]:
+    """Those that these clients own. In any other family, they own records."""
+    if not isinstance(learner, PartyForest):
+        return []
+    return learner.encoding.names_of(learner.inputs_owned_by(clients))

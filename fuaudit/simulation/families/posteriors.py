@@ -6,14 +6,12 @@ from abc import abstractmethod
 from torch import Tensor, nn
 
 from fuaudit.arrays import Rows
+from fuaudit.audit.predictions import Predictions
 from fuaudit.models.state import State
-from fuaudit.simulation.engine.learner import Predictions
-from fuaudit.simulation.families.base import Family, Own
+from fuaudit.simulation.families.base import Family, FamilyOptions
 
 
-class Posterior(Family[Own]):
-    offers = frozenset({"posteriors"})
-
+class Posterior(Family[FamilyOptions]):
     @property
     def shape(self) -> tuple[int, int]:
         return self.width + 1, self.classes

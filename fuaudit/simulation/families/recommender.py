@@ -10,15 +10,17 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fuaudit.arrays import Floats, Rows
+from fuaudit.arrays import Rows
+from fuaudit.audit.predictions import Predictions
 from fuaudit.data.dataset import Dataset
 from fuaudit.data.encoding import UNLABELLED_CLASSES, Codes, Encoding
 from fuaudit.data.partitions import Split
 from fuaudit.data.records import Records
 from fuaudit.errors import InputError
+from fuaudit.models.protocols import Batch
 from fuaudit.models.state import State
 from fuaudit.schema import Options
-from fuaudit.simulation.engine.learner import Predictions
+from fuaudit.simulation.engine.learner import Fitted
 from fuaudit.simulation.families.base import Family, Layout, Plan, Stage, column_for, values_of
 
 USER = "user", "userid", "uid"
@@ -26,7 +28,7 @@ ITEM = "item", "itemid", "movieid", "movie", "product", "productid"
 # Half of the usual four, drawn from this share of the items: those nearest to the user.
 NEGATIVES, NEAREST = 2, 0.25
 LOGGED = 0.5
-RIVALS, HITS = 99, 10
+DISTRACTORS, HITS = 99, 10
 MOST_PAIRS = 1 << 28
 USER_RATE, SCORER_RATE = 10, 0.1
 
@@ -59,8 +61,8 @@ class Updates(NamedTuple):
 
     def of(self, devices: Tensor) -> "Updates":
         stays = torch.isin(self.devices, devices)
-        own = self._only(torch.isin(self.owners, devices))
-        return own._replace(devices=self.devices[stays], scorers=self.scorers[stays])
+        staying = self._only(torch.isin(self.owners, devices))
+        return staying._replace(devices=self.devices[stays], scorers=self.scorers[stays])
 
     def _only(self, kept: Tensor) -> "Updates":
         return self._replace(owners=self.owners[kept], items=self.items[kept], rows=self.rows[kept])
@@ -73,7 +75,6 @@ class Recommender(Family[Size]):
     summary = "Collaborative filtering with a device per user, from a table of user and item"
     measure = "hit rate at 10"
     settings = Size
-    offers = frozenset({"own rows"})
     needs_labels = False
     train_share = 0.6
     training: ClassVar[dict[str, Any]] = {"rounds": 12, "epochs": 10, "lr": 0.3}
@@ -178,20 +179,24 @@ class Recommender(Family[Size]):
         return white, (totals[users[rows]] - white[liked[rows]]) / others[:, None]
 
     @cached_property
-    def _rivals(self) -> Tensor:
+    def _distractors(self) -> Tensor:
         """For each user, fixed items that they do not have, as far as there are such."""
         chances = torch.rand(self.users, self.items, generator=torch.Generator().manual_seed(0))
         chances[self.records.x[:, 0], self.records.x[:, 1]] = -1
-        return chances.topk(min(RIVALS, self.items // 2)).indices
+        return chances.topk(min(DISTRACTORS, self.items // 2)).indices
 
     def predict(self, state: State, rows: Rows, shift: Tensor | None = None) -> Predictions:
         (white, tastes), (users, liked) = self._tastes(state["items"], rows), self.records.x[rows].T
-        own, hits = torch.linalg.vecdot(white[liked], tastes), []
+        scores, hits = torch.linalg.vecdot(white[liked], tastes), []
         for part in torch.arange(len(rows)).split(2000):
-            rivals = (white[self._rivals[users[part]]] @ tastes[part, :, None])[..., 0]
-            hits.append((rivals >= own[part, None]).sum(1) < HITS)
-        return Predictions.from_scores(own - tastes.square().sum(1) / 2, torch.cat(hits))
+            others = (white[self._distractors[users[part]]] @ tastes[part, :, None])[..., 0]
+            hits.append((others >= scores[part, None]).sum(1) < HITS)
+        return Predictions.from_scores(scores - tastes.square().sum(1) / 2, torch.cat(hits))
 
-    def row_changes(self, before: State, after: State, rows: Rows) -> Floats:
-        change = (after["items"] - before["items"])[self.records.x[rows, 1]]
-        return torch.stack([(change.norm(dim=1) + 1e-6).log(), change[:, -1]], 1).numpy()
+    def model(self, state: State) -> "FittedRecommender":
+        return FittedRecommender(self, state)
+
+
+class FittedRecommender(Fitted[Recommender]):
+    def record_weights(self, batch: Batch) -> Tensor:
+        return self.weights["items"][self.learner.records.x[batch.rows, 1]]

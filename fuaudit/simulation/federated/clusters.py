@@ -16,7 +16,7 @@ from scipy.optimize import linear_sum_assignment
 from fuaudit.arrays import Floats, Rows
 from fuaudit.models.state import State, added, differences, mean_of
 from fuaudit.seeds import generator
-from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.engine import Engine, engine_of
 from fuaudit.simulation.engine.learner import Learner
 from fuaudit.simulation.engine.task import Program, together
 from fuaudit.simulation.federated.fedavg import Federation, Scheme, one_round
@@ -36,7 +36,7 @@ class Clusters(Scheme):
     def train(
         self, learner: Learner, federation: Federation, history: Listener | None = None
     ) -> Program[State]:
-        engine = learner.network
+        engine = engine_of(learner)
         start = engine.initial(federation.initial_seed)
         probe = yield from one_round(replace(federation, participation=1), start, 0)
         names = sorted(engine.architecture.trained_names)

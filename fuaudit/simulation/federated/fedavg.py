@@ -8,10 +8,11 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from fuaudit.arrays import Rows
+from fuaudit.arrays import Rows, groups_without
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.state import State, added, differences, moved, normal_like
 from fuaudit.seeds import derive, derive_secret, generator, secret_generator
+from fuaudit.simulation.engine.engine import engine_of
 from fuaudit.simulation.engine.learner import Learner
 from fuaudit.simulation.engine.task import Program, Recipe, Task
 from fuaudit.simulation.federated.history import Listener, Round
@@ -29,7 +30,7 @@ class Scheme:
     def train(
         self, learner: Learner, federation: "Federation", history: Listener | None = None
     ) -> Program[State]:
-        return fedavg(federation, learner.network.initial(federation.initial_seed), history)
+        return fedavg(federation, engine_of(learner).initial(federation.initial_seed), history)
 
 
 @dataclass(frozen=True)
@@ -119,11 +120,7 @@ class Federation:
 
     def without(self, forget: Rows) -> "Federation":
         """The others keep their numbers, so a deletion disturbs nobody else's batches."""
-        gone = np.zeros(1 + max(self.rows.max(), forget.max(initial=0)), bool)
-        gone[forget] = True
-        kept = {client: rows[~gone[rows]] for client, rows in self.clients.items()}
-        clients = {client: rows for client, rows in kept.items() if len(rows)}
-        return replace(self, clients=clients)
+        return replace(self, clients=groups_without(self.clients, forget))
 
 
 def one_round(federation: Federation, model: State, number: int) -> Program[Round]:

@@ -16,7 +16,7 @@ from fuaudit.models.architecture import Architecture
 from fuaudit.models.state import State, only
 from fuaudit.models.voting import Adapter, Voting
 from fuaudit.seeds import derive
-from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.engine import Engine, engine_of
 from fuaudit.simulation.engine.learner import Learner
 from fuaudit.simulation.engine.task import Program, at_once
 from fuaudit.simulation.federated.fedavg import Federation, Scheme, fedavg
@@ -46,7 +46,7 @@ class Shards(Scheme):
     def train(
         self, learner: Learner, federation: Federation, history: Listener | None = None
     ) -> Program[State]:
-        engine = learner.network
+        engine = engine_of(learner)
         assert isinstance(engine.architecture, _Sharded)
         assert engine.architecture.base
         plain = Engine(engine.architecture.base, engine.records, engine.device)

@@ -5,7 +5,6 @@ Running statistics cannot be undone step by step, so recovery training renews th
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 from pydantic import NonNegativeInt
 from torch import Tensor
@@ -25,7 +24,7 @@ class Amnesiac(Uploaded):
     heal_rounds: NonNegativeInt = 3
 
     def edit(self, deletion: Deletion) -> Program[State]:
-        is_forgotten = by_row(deletion.engine, np.concatenate([*deletion.forgotten.values()]), 1.0)
+        is_forgotten = by_row(deletion.engine, deletion.forgotten_rows, 1.0)
 
         # A batch that also held an earlier request's record has been undone already.
         is_forgotten[deletion.gone] = -torch.inf

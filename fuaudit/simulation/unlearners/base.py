@@ -104,7 +104,7 @@ class WithRecovery(Unlearner):
     def edit(self, deletion: Deletion) -> Program[State]: ...
 
     def unlearn(self, deletion: Deletion) -> Program[State]:
-        return (yield from deletion.heal((yield from self.edit(deletion)), self.heal_rounds))
+        return (yield from deletion.recover((yield from self.edit(deletion)), self.heal_rounds))
 
     def epochs(self, federation: Federation) -> float:
         return federation.continued(self.heal_rounds).epochs
@@ -120,7 +120,7 @@ class Uploaded(WithRecovery):
     def unlearn(self, deletion: Deletion) -> Program[State]:
         upload = deletion.tally.upload = deletion.guard((yield from self.edit(deletion)))
         deletion.tally.exchanged(upload, len(deletion.holders))
-        return (yield from deletion.heal(self.received(deletion, upload), self.heal_rounds))
+        return (yield from deletion.recover(self.received(deletion, upload), self.heal_rounds))
 
     def received(self, deletion: Deletion, upload: State) -> State:
         """The server's model after it receives the upload."""

@@ -10,7 +10,7 @@ import numpy as np
 from fuaudit.arrays import Rows
 from fuaudit.models.state import State, size_in_bytes
 from fuaudit.seeds import derive
-from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.engine import Engine, engine_of
 from fuaudit.simulation.engine.learner import Learner
 from fuaudit.simulation.engine.task import Program, Recipe
 from fuaudit.simulation.federated.fedavg import Federation, fedavg
@@ -39,7 +39,7 @@ class Tally:
     rounds: int = 0
     bytes_sent: int = 0
     upload: State | None = None
-    """What the departing side sent, before any healing."""
+    """What the departing side sent, before any recovery training."""
 
     def exchanged(self, model: State, clients: int) -> None:
         """Each of them got a model and sent one back."""
@@ -76,7 +76,7 @@ class Deletion:
 
     @property
     def engine(self) -> Engine:
-        return self.learner.network
+        return engine_of(self.learner)
 
     def limited_to(self, needs: frozenset[Need]) -> "Deletion":
         if Need.BEFORE in needs:
@@ -139,6 +139,10 @@ class Deletion:
         self._allow(Need.FORGOTTEN)
         return self._forgotten
 
+    @property
+    def forgotten_rows(self) -> Rows:
+        return np.concatenate([*self.forgotten.values()])
+
     def local(self, holder: int) -> Rows:
         """The rows that a holder keeps."""
         self._allow(Need.LOCAL)
@@ -157,12 +161,12 @@ class Deletion:
         clients = {holder: self._federation.clients[holder] for holder in self.holders}
         return replace(self._federation, clients=clients)
 
-    def healing(self, rounds: int) -> Federation:
+    def recovery(self, rounds: int) -> Federation:
         """Every client joins, or a lone round could go unattended."""
         return replace(
             self.retained.continued(rounds), participation=1, seed=derive(self.seed, "heal")
         )
 
-    def heal(self, model: State, rounds: int) -> Program[State]:
+    def recover(self, model: State, rounds: int) -> Program[State]:
         """Further rounds on the retained data."""
-        return fedavg(self.healing(rounds), model, self.tally)
+        return fedavg(self.recovery(rounds), model, self.tally)

@@ -31,7 +31,7 @@ class Eg(Uploaded):
         return np.ones(len(rows))
 
     def edit(self, deletion: Deletion) -> Program[State]:
-        engine, rows = deletion.engine, np.concatenate([*deletion.forgotten.values()])
+        engine, rows = deletion.engine, deletion.forgotten_rows
         shares = by_row(engine, rows, self.shares(engine, rows))
 
         def watched(task: Task) -> tuple[Task, State]:

@@ -20,7 +20,7 @@ class Finetune(Unlearner):
     rounds: NonNegativeInt = 5
 
     def unlearn(self, deletion: Deletion) -> Program[State]:
-        return deletion.heal(deletion.before, self.rounds)
+        return deletion.recover(deletion.before, self.rounds)
 
     def private_training(self, retained: Federation) -> list[Federation] | None:
         return [replace(retained.continued(self.rounds), participation=1)] * bool(self.rounds)

@@ -63,13 +63,13 @@ class Prune(Unlearner):
 
         model = {name: tensor.clone() for name, tensor in deletion.before.items()}
         masked(model)
-        recovery = deletion.healing(self.heal_rounds)
+        recovery = deletion.recovery(self.heal_rounds)
         recovery = replace(recovery, local_rule=lambda task, *_: replace(task, projection=masked))
         return fedavg(recovery, model, deletion.tally)
 
     def channels(self, deletion: Deletion) -> State:
         """By layer, the channels to zero."""
-        engine, forget = deletion.engine, np.concatenate([*deletion.forgotten.values()])
+        engine, forget = deletion.engine, deletion.forgotten_rows
         rows, blocks = np.concatenate([forget, deletion.retained.rows]), _blocks(engine.module)
         pooled: list[list[Tensor]] = [[] for _ in blocks]
 

@@ -6,8 +6,9 @@ from typing import get_args
 
 from fuaudit.data.requests import Scope
 from fuaudit.errors import InputError, some
-from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.engine import Engine, engine_of
 from fuaudit.simulation.engine.learner import Learner
+from fuaudit.simulation.families.party_forest import PartyForest
 from fuaudit.simulation.federated.fedavg import Federation, Scheme
 from fuaudit.simulation.federated.history import Level
 from fuaudit.simulation.unlearners import UNLEARNERS
@@ -41,8 +42,7 @@ class Situation:
         if method.family not in (None, self.learner.family):
             wanted = "a neural network" if is_network else f"--model {method.family}"
             return f"is for {wanted}, not {self.learner.name}"
-        clients = self.federation.clients
-        if Scope.CLIENT not in self.scopes and len(self.learner.inputs_owned_by(clients)):
+        if Scope.CLIENT not in self.scopes and isinstance(self.learner, PartyForest):
             return "can only remove a whole client, since clients own columns here"
         if not method.scopes & (self.scopes if edits else self.scopes_so_far or self.scopes):
             return f"can only remove a whole {' or '.join(sorted(method.scopes))}"
@@ -66,7 +66,7 @@ class Situation:
                 return "edits by the history, which does not describe a model that was rebuilt"
         if clash := next((name for name in self.earlier if not method.can_follow(name)), None):
             return f"cannot follow on from {clash}"
-        return method.obstacle(self.learner.network, self.federation) if is_network else None
+        return method.obstacle(engine_of(self.learner), self.federation) if is_network else None
 
     def require(self, method: Unlearner) -> None:
         if obstacle := self.obstacle(method):

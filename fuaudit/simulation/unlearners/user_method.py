@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-import numpy as np
 import torch
 from pydantic import ConfigDict, PrivateAttr
 from torch import nn
@@ -13,6 +12,7 @@ from fuaudit import progress
 from fuaudit.errors import InputError
 from fuaudit.models.parametrised import folded
 from fuaudit.models.state import State, on_device
+from fuaudit.simulation.engine.devices import seeded
 from fuaudit.simulation.engine.precision import as_by_default
 from fuaudit.simulation.engine.task import Program, at_once
 from fuaudit.simulation.unlearners.base import Unlearner
@@ -56,11 +56,11 @@ class UserMethod(Unlearner):
         module = engine.architecture.seeded(0).to(device)
         module.register_forward_pre_hook(_count_passes)
         module.load_state_dict(deletion.before)
-        parts = np.concatenate([*deletion.forgotten.values()]), deletion.retained.rows
+        parts = deletion.forgotten_rows, deletion.retained.rows
         sets = [(engine.records.x[r].to(device), engine.records.y[r].to(device)) for r in parts]
         with (
             running(self.label, CALLED),
-            engine.seeded(deletion.seed),
+            seeded(deletion.seed, engine.device),
             torch.enable_grad(),
             as_by_default(),
         ):

@@ -18,7 +18,11 @@ from fuaudit.models.state import size_in_bytes
 from fuaudit.seeds import generator
 from fuaudit.settings import DataOptions, Settings
 from fuaudit.sources.detection import prechecks
-from fuaudit.sources.detection.preprocessing import TableFeedings, feedings, other_normalisations
+from fuaudit.sources.detection.preprocessing import (
+    TableCandidates,
+    other_normalisations,
+    preprocessing_candidates,
+)
 from fuaudit.sources.detection.sets import Sets
 from fuaudit.sources.detection.strays import shifted_inputs
 from fuaudit.sources.detection.transforms import Transform, transformed
@@ -53,10 +57,10 @@ def detect(
     if pair.transform:
         preprocessings = [transformed(sets, data.drop, data.normalize, pair.transform)]
     elif isinstance(sets.data.features, pd.DataFrame):
-        table = TableFeedings(sets, data)
+        table = TableCandidates(sets, data)
         preprocessings = [*table.of(table.layouts())]
     else:
-        preprocessings = feedings(sets, data)
+        preprocessings = preprocessing_candidates(sets, data)
     try:
         trial, equals, alternatives = trials.choose(candidates, preprocessings)
     except InputError as error:
@@ -103,7 +107,9 @@ def _normalisation_fault(trials: Trials, trial: Trial, data: DataOptions, files:
     others = [
         (other, option)
         for option in other_normalisations(trials.sets)
-        for preprocessing in feedings(trials.sets, data.under({"normalize": option}))
+        for preprocessing in preprocessing_candidates(
+            trials.sets, data.under({"normalize": option})
+        )
         if preprocessing.description in (description, description.partition(", numbers")[0])
         for other in trials.run(trial.candidate, [preprocessing])
     ]

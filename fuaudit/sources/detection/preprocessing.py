@@ -46,10 +46,10 @@ class Preprocessing:
     """For a table, the number of inputs. A model that refuses one refuses all of that width."""
 
 
-def feedings(sets: Sets, options: DataOptions) -> list[Preprocessing]:
+def preprocessing_candidates(sets: Sets, options: DataOptions) -> list[Preprocessing]:
     features, normalize = sets.data.features, options.normalize
     if isinstance(features, pd.DataFrame):
-        table = TableFeedings(sets, options)
+        table = TableCandidates(sets, options)
         return [*table.of(table.layouts())]
     if features.dtype == object:
         raise InputError(
@@ -103,7 +103,7 @@ def _thinned(rows: Rows, most: int) -> Rows:
     return rows[:: math.ceil(len(rows) / max(most, 100))]
 
 
-class TableFeedings:
+class TableCandidates:
     """The preprocessing candidates for a table. One of numbers alone is used as it is. One with
     categories must have been encoded, so the common encodings and scalers are all tried."""
 

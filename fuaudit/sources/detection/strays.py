@@ -13,7 +13,7 @@ from fuaudit.data.cells import MISSING, commonest_spellings
 from fuaudit.data.encoding import Categories, Codes, Column, positions
 from fuaudit.sources.detection.layouts import usual_layouts, width_of, with_categories
 from fuaudit.sources.detection.prechecks import near_chance
-from fuaudit.sources.detection.preprocessing import TableFeedings
+from fuaudit.sources.detection.preprocessing import TableCandidates
 from fuaudit.sources.detection.trials import (
     CLEARLY_BETTER,
     SLIGHT,
@@ -52,7 +52,7 @@ class Shift(NamedTuple):
 
 
 def shifted_inputs(
-    table: TableFeedings, trials: Trials, candidate: Candidate, chosen: Trial | None
+    table: TableCandidates, trials: Trials, candidate: Candidate, chosen: Trial | None
 ) -> Shift:
     """Whether the model may have one category less, or one more, than the files. `chosen` is the
     best trial without a repair, or None if the model accepted none."""
@@ -91,7 +91,7 @@ def _matters(repair: _Repair, repaired: Trial, chosen: Trial, trials: Trials) ->
     return not repair.adds and (repair.mends_typo or agreement(repaired, chosen) < SAME_OUTPUTS)
 
 
-def _repairs(table: TableFeedings) -> Iterator[_Repair]:
+def _repairs(table: TableCandidates) -> Iterator[_Repair]:
     sets, columns = table.sets, table.vocabulary(table.table, commonest_spellings)
     for column in columns:
         if not isinstance(column, Categories):

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from fuaudit.arrays import Floats, Rows
+from fuaudit.audit.predictions import margins
 from fuaudit.data.encoding import positions
 from fuaudit.errors import InputError
 from fuaudit.models.architecture import Architecture
 from fuaudit.models.outputs import readings, returning_logits
-from fuaudit.models.scores import margins
 from fuaudit.models.state import State
 from fuaudit.sources.detection.labels import class_orders
 from fuaudit.sources.detection.preprocessing import Preprocessing
