@@ -1,32 +1,20 @@
 """What one call was given, and the settings that it comes to over `fuaudit.toml`."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic.fields import FieldInfo
-
-from fuaudit.files import SETTINGS_FILE, PathLike
-from fuaudit.schema import Option, Options
+from fuaudit.files import SETTINGS_FILE
+from fuaudit.options import SECTIONS, SETS, General, options_of
 from fuaudit.settings import (
-    SETS,
-    AuditOptions,
-    DataOptions,
     Limits,
-    ModelOptions,
     Settings,
-    TrainingOptions,
 )
+from fuaudit.settings_file import read_settings, refuse_loosening, settings_in
 
-SECTIONS: dict[str, type[Options]] = {
-    "data": DataOptions,
-    "model": ModelOptions,
-    "training": TrainingOptions,
-    "audit": AuditOptions,
-}
 # In Python these also take objects, such as a data frame or a function.
 OBJECTS = {
     "data",
@@ -39,31 +27,12 @@ OBJECTS = {
     "trainer",
     "unlearner",
 }
-Force = Annotated[bool, Option("", "Replace a checkpoint, or a file that fuaudit did not write.")]
-
-
-def options_of(section: type[Options]) -> Iterator[tuple[str, FieldInfo, Option]]:
-    for name, field in section.model_fields.items():
-        yield from ((name, field, item) for item in field.metadata if isinstance(item, Option))
 
 
 @dataclass(frozen=True)
-class Arguments:
+class Arguments(General):
     keywords: Mapping[str, Any]
     """The settings that the caller gave, none of them None."""
-    limits: Annotated[
-        Mapping[str, object] | None,
-        Option("CHECK=VALUE", "A check's limit.", repeats=True, flag="limit"),
-    ] = None
-    config: Annotated[
-        PathLike | None, Option("FILE", "Settings that you trust. Default: fuaudit.toml.")
-    ] = None
-    dir: Annotated[
-        PathLike | None,
-        Option("DIR", "The folder. Default: the first checkpoint's, or else this one."),
-    ] = None
-    device: Annotated[str, Option("NAME", "auto (default), cpu or cuda[:N].")] = "auto"
-    force: Force = False
     checkpoint: object = None
     """The first one, beside which the settings are looked for."""
 
@@ -91,9 +60,6 @@ class Arguments:
     @cached_property
     def found(self) -> Settings:
         """The file's settings, before any keyword overrides them."""
-        # That knows every reader's kind of name, and `--help` must not wait for the readers.
-        from fuaudit.settings_file import read_settings, settings_in
-
         if self.config:
             return read_settings(Path(self.config))
         return settings_in(self.folder, [v for v in self.keywords.values() if isinstance(v, str)])
@@ -105,7 +71,7 @@ class Arguments:
     def audit_limits(self) -> Limits:
         """It refuses a file that was merely found, and would weaken the audit."""
         if not self.config:
-            self.found.refuse_loosening(self.folder / SETTINGS_FILE)
+            refuse_loosening(self.found, self.folder / SETTINGS_FILE)
         limits = self.found.limits.tightened(self.settings.audit.preset)
         return limits.under(self.limits or {}, "--limit")
 
@@ -121,7 +87,7 @@ def with_keywords(settings: Settings, keywords: Mapping[str, Any]) -> Settings:
     sections = {}
     for table, section in SECTIONS.items():
         keyword_of = {name: option.keyword for name, _, option in options_of(section)}
-        given = {name: plain.get(keyword_of.get(name) or name) for name in section.model_fields}
+        given = {name: plain.get(keyword_of.get(name) or name) for name in section.__annotations__}
         sections[table] = getattr(settings, table).under(given)
     return settings.under(sections)
 

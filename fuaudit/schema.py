@@ -1,43 +1,15 @@
 """Base classes for what users set and what they get back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fuaudit.errors import InputError, some
 
-Rate = Annotated[float, Field(gt=0, le=1000)]
-
 
 def _hyphenated(name: str) -> str:
     return name.replace("_", "-")
-
-
-@dataclass(frozen=True)
-class Option:
-    """What the command line, a docstring and `fuaudit init` say of one option."""
-
-    metavar: str
-    help: str
-    example: object = None
-    """For the settings that `fuaudit init` suggests."""
-    repeats: bool = False
-    keyword: str | None = None
-    """Of a setting, where Python does not call it what the file does."""
-    flag: str | None = None
-    """Where the command line does not call it what Python does."""
-    is_positional: bool = False
-
-
-def setting(
-    metavar: str, help: str, example: object = None, default: object = None, **more: Any
-) -> Any:
-    """A field that is also an option. `more` is for `Option`."""
-    field: Any = Field(default)
-    field.metadata.append(Option(metavar, help, example, **more))
-    return field
 
 
 class Options(BaseModel):

@@ -12,8 +12,9 @@ from fuaudit.data.readers import is_name
 from fuaudit.data.requests import is_request, with_files_moved
 from fuaudit.errors import InputError, reading
 from fuaudit.files import SETTINGS_FILE, write_whole
+from fuaudit.options import SETS
 from fuaudit.schema import Options
-from fuaudit.settings import FORMAT, SETS, Limits, Settings
+from fuaudit.settings import FORMAT, AuditOptions, Limits, Settings
 from fuaudit.usercode import names_code, relocated, same_code
 
 
@@ -93,6 +94,30 @@ def relative_to(folder: Path) -> Callable[[str], str]:
         return f"./{relative}" if is_name(relative) else relative
 
     return move
+
+
+def refuse_loosening(settings: Settings, path: Path) -> None:
+    """A file that was merely found may have come from whoever made the checkpoints."""
+    faults = [
+        f"loosens the limit of {name}"
+        for name, default in Limits()
+        if default is not None and getattr(settings.limits, name) > default
+    ]
+    if settings.audit.threat != AuditOptions().threat:
+        faults.append("weakens the threat")
+    if settings.audit.defense:
+        faults.append("claims a defense")
+    if settings.audit.exposed:
+        faults.append("puts records' rows in the result")
+    if isinstance(settings.audit.workers, str):
+        faults.append("names a cluster")
+    if not settings.audit.gate:
+        faults.append("switches the gate off")
+    if faults:
+        raise InputError(
+            f"{path}: {' and '.join(faults)}, which a file that was merely found may not do. "
+            f"If you trust it, pass it as --config {path}."
+        )
 
 
 def write_settings(path: Path, sections: dict[str, dict[str, Any]]) -> None:

@@ -14,8 +14,8 @@ from fuaudit.cli.app import run
 ROOT = Path(fuaudit.__file__).parent
 # Each may import only those after it.
 LAYERS = """cli api report studies erasure sources references scoring reconstruction runs simulation
-models arguments settings_file data audit settings schema usercode outputs files progress seeds
-arrays errors""".split()  # noqa: SIM905
+models arguments settings_file data audit settings schema options usercode outputs files progress
+seeds arrays errors""".split()  # noqa: SIM905
 
 
 def modules():
@@ -74,7 +74,7 @@ def test_the_audit_needs_no_pytorch():
 def test_help_loads_no_numerical_library():
     loaded = loaded_by("from fuaudit.cli.app import run; run(['attack', '--help'])")
     assert "typer" in loaded
-    assert not {"torch", "numpy", "pandas"} & {*loaded}
+    assert not {"torch", "numpy", "pydantic"} & {*loaded}
 
 
 def test_help_begins_with_the_few_options_that_most_users_need(capsys):

@@ -12,11 +12,10 @@ from fuaudit.api.declaration import (
     Method,
     MethodSettings,
     Out,
+    given,
     takes,
 )
-from fuaudit.arguments import Arguments
-from fuaudit.schema import Option
-from fuaudit.settings import AuditOptions
+from fuaudit.options import AuditFields, Option
 from fuaudit.simulation.engine.budget import clock
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
     from fuaudit.studies.result import CompareResult, DefendResult, OneByOneResult, VerifiResult
 
 
-@takes(*PAIR, "candidates", *AuditOptions.model_fields, "limits", "config", "dir", "device")
+@takes(*PAIR, "candidates", *AuditFields.__annotations__, "limits", "config", "dir", "device")
 def attack(before: Before, after: After, **options: Any) -> "AuditResult":
     """Audit a pair of checkpoints, and exit with the verdict.
 
@@ -40,7 +39,7 @@ def attack(before: Before, after: After, **options: Any) -> "AuditResult":
     with clock():
         from fuaudit.api.attack import audit_pair
 
-        return audit_pair(before, after, Arguments.of(options, before))
+        return audit_pair(before, after, given(options, before))
 
 
 @takes(*PAIR, "unlearner", "shadows", "threat", "limits", *COMMON, "force")
@@ -58,7 +57,7 @@ def defend(
     """
     from fuaudit.studies.defend import find_defense
 
-    return find_defense(before, after, defense, out, Arguments.of(options, before))
+    return find_defense(before, after, defense, out, given(options, before))
 
 
 @takes("forget", "shadows", "workers", "threat", "limits", *NEW_RUN, *COMMON, "force")
@@ -82,7 +81,7 @@ def compare(
     """
     from fuaudit.studies.comparison import compare_methods
 
-    return compare_methods(methods, settings or {}, seeds, audit, Arguments.of(options))
+    return compare_methods(methods, settings or {}, seeds, audit, given(options))
 
 
 @takes("forget", *NEW_RUN, *COMMON, "force")
@@ -105,7 +104,7 @@ def verifi(
     """
     from fuaudit.studies.verifi import rehearse
 
-    return rehearse(method or "", settings, marker, Arguments.of(options))
+    return rehearse(method or "", settings, marker, given(options))
 
 
 @takes(*NEW_RUN, "config", "seed", "device")
@@ -125,4 +124,4 @@ def one_by_one(
     """
     from fuaudit.studies.one_by_one import one_by_one
 
-    return one_by_one(originals, deletions, Arguments.of(options))
+    return one_by_one(originals, deletions, given(options))

@@ -2,11 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from fuaudit.api.declaration import COMMON, PAIR, After, Before, Defenses, takes
-from fuaudit.arguments import Arguments
+from fuaudit.api.declaration import COMMON, PAIR, After, Before, Defenses, given, takes
 from fuaudit.files import PathLike
-from fuaudit.schema import Option
-from fuaudit.settings import ProbeOptions
+from fuaudit.options import Option, ProbeFields
 
 if TYPE_CHECKING:
     from fuaudit.api.template import InitResult
@@ -16,7 +14,7 @@ if TYPE_CHECKING:
 READING = ("data", "label", "drop", "classes", "normalize", "model", "activation", "weights_key")
 
 
-@takes(ProbeOptions, "forget", *READING, *COMMON, "force")
+@takes(ProbeFields, "forget", *READING, *COMMON, "force")
 def reconstruct(
     checkpoint: Annotated[
         Any,
@@ -43,13 +41,14 @@ def reconstruct(
     Returns:
         How many records were rebuilt and how well, and the records themselves as `x`.
     """
+    from fuaudit.settings import ProbeOptions
     from fuaudit.studies.reconstruct import Probe, rebuild
 
     asked = ProbeOptions().under(
         {name: options.pop(name, None) for name in ProbeOptions.model_fields}
     )
     probe = Probe(asked, after, gradient, from_client, defense, save_trap, prototypes)
-    return rebuild(checkpoint, probe, Arguments.of(options, checkpoint))
+    return rebuild(checkpoint, probe, given(options, checkpoint))
 
 
 @takes(*READING, "config", "device")
@@ -70,7 +69,7 @@ def inspect(
     """
     from fuaudit.studies.inspection import describe
 
-    return describe(checkpoint, batch_size, Arguments.of(options, checkpoint))
+    return describe(checkpoint, batch_size, given(options, checkpoint))
 
 
 @takes(*PAIR, "dir", "force")
@@ -82,4 +81,4 @@ def init(before: Before, after: After, **options: Any) -> "InitResult":
     """
     from fuaudit.api.template import write_template
 
-    return write_template(before, after, Arguments.of(options, before))
+    return write_template(before, after, given(options, before))

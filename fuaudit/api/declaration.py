@@ -3,39 +3,30 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
 from inspect import Parameter, cleandoc, signature
-from typing import Annotated, Any, ParamSpec, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar, get_args
 
-from fuaudit.arguments import SECTIONS, Arguments, options_of
 from fuaudit.errors import tracking_inputs
 from fuaudit.files import PathLike
-from fuaudit.schema import Option, Options
-from fuaudit.settings import PREPROCESSING, RECIPE, SETS
+from fuaudit.options import PREPROCESSING, RECIPE, SECTIONS, SETS, General, Option, options_of
+
+if TYPE_CHECKING:
+    from fuaudit.arguments import Arguments
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 FEDERATION = ("clients", "rounds", "partition", "train_size", *RECIPE)
 NEW_RUN = ("data", "label", "drop", "model", *FEDERATION, "participation", "scheme", "history")
-PAIR: tuple[str, ...] = (
-    "forget",
-    *SETS,
-    "group",
-    "data",
-    "label",
-    "drop",
-    "model",
-    *PREPROCESSING,
-    "init",
-)
-PAIR += (*FEDERATION, "trainer")
+RECORDS = ("forget", *SETS, "group", "data", "label", "drop")
+PAIR = (*RECORDS, "model", *PREPROCESSING, "init", *FEDERATION, "trainer")
 COMMON = ("config", "dir", "seed", "device")
 RAISES = "Raises:\n    InputError: For whatever the command would exit 2 for. It names the remedy."
 
 
-def _parameters_of(section: type[Options], topic: str) -> Iterator[Parameter]:
-    for name, field, option in options_of(section):
+def _parameters_of(section: type, topic: str) -> Iterator[Parameter]:
+    for name, value, option in options_of(section):
         # The settings convert and check their own values, and have their own defaults.
-        default = True if field.default is True else None
+        default = True if value is True else None
         annotation = Annotated[bool, option, topic] if default else Annotated[Any, option, topic]
         yield Parameter(
             option.keyword or name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation
@@ -44,11 +35,8 @@ def _parameters_of(section: type[Options], topic: str) -> Iterator[Parameter]:
 
 def _shared() -> dict[str, Parameter]:
     found = [p for table, section in SECTIONS.items() for p in _parameters_of(section, table)]
-    general = signature(Arguments).parameters.values()
-    found += [
-        p.replace(kind=Parameter.KEYWORD_ONLY, annotation=Annotated[p.annotation, "general"])
-        for p in general
-    ]
+    general = signature(General).parameters.values()
+    found += [p.replace(annotation=Annotated[p.annotation, "general"]) for p in general]
     return {parameter.name: parameter for parameter in found}
 
 
@@ -65,7 +53,13 @@ def flag_of(parameter: Parameter) -> str:
     return f"--no-{name}" if parameter.default is True else f"--{name}"
 
 
-def takes(*shared: str | type[Options]) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def given(options: Mapping[str, Any], checkpoint: object = None) -> "Arguments":
+    from fuaudit.arguments import Arguments
+
+    return Arguments.of(options, checkpoint)
+
+
+def takes(*shared: str | type) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """They arrive in `**options`, and any other keyword is a `TypeError`."""
 
     def declare(function: Callable[P, T]) -> Callable[P, T]:

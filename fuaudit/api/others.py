@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from fuaudit.api.declaration import takes
 from fuaudit.files import PathLike
-from fuaudit.schema import Option
+from fuaudit.options import Option
 
 if TYPE_CHECKING:
     from fuaudit.references.cache import CacheResult

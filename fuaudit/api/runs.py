@@ -3,11 +3,18 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from fuaudit.api.declaration import COMMON, NEW_RUN, Defenses, Method, MethodSettings, Out, takes
-from fuaudit.arguments import Arguments
+from fuaudit.api.declaration import (
+    COMMON,
+    NEW_RUN,
+    Defenses,
+    Method,
+    MethodSettings,
+    Out,
+    given,
+    takes,
+)
 from fuaudit.files import PathLike
-from fuaudit.schema import Option
-from fuaudit.settings import PREPROCESSING, TrainingOptions
+from fuaudit.options import PREPROCESSING, Option
 
 if TYPE_CHECKING:
     from torch import nn
@@ -32,7 +39,7 @@ def demo(**options: Any) -> "DemoResult":
     """
     from fuaudit.api.demo import demonstrate
 
-    return demonstrate(Arguments.of({"seed": 0} | options))
+    return demonstrate(given({"seed": 0} | options))
 
 
 @takes(*NEW_RUN, *COMMON, "force")
@@ -47,7 +54,7 @@ def train(*, defense: Defenses = None, **options: Any) -> "TrainResult":
     """
     from fuaudit.runs.training import train_new
 
-    return train_new(defense, Arguments.of(options))
+    return train_new(defense, given(options))
 
 
 @takes("forget", "threat", "limits", *NEW_RUN, *PREPROCESSING, *COMMON, "force")
@@ -85,7 +92,7 @@ def unlearn(
     from fuaudit.erasure.in_run import ordered_method, serve
     from fuaudit.erasure.plan import Order
 
-    arguments = Arguments.of(options)
+    arguments = given(options)
     unlearner = ordered_method(method, settings, verify, arguments)
     return serve(Order(unlearner, arguments, continue_, experiment, out, upload), defense, verify)
 
@@ -105,7 +112,7 @@ def purge(
     """
     from fuaudit.erasure.purge import purge_folder
 
-    return purge_folder(Arguments.of(options).folder, data)
+    return purge_folder(given(options).folder, data)
 
 
 def record_flower(
@@ -134,6 +141,7 @@ def record_flower(
     """
     from fuaudit.runs.flower import Bridge
     from fuaudit.runs.recording import Recorder
+    from fuaudit.settings import TrainingOptions
 
     training = TrainingOptions.parse(recipe, "record_flower")
     # Node ids may change when a server restarts, and one client would then count as two.

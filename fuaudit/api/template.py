@@ -5,12 +5,13 @@ from pathlib import Path
 import tomlkit
 from pydantic import Field
 
-from fuaudit.arguments import SECTIONS, Arguments, options_of, with_keywords
+from fuaudit.arguments import Arguments, with_keywords
 from fuaudit.audit.checks import CHECKS
 from fuaudit.errors import InputError
 from fuaudit.files import SETTINGS_FILE, PathLike, write_whole
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.loading import check_same_layout
+from fuaudit.options import SECTIONS, options_of
 from fuaudit.runs.folder import holds_run
 from fuaudit.schema import Versioned
 from fuaudit.settings import FORMAT, Limits, Settings

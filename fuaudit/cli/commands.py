@@ -9,7 +9,7 @@ import fuaudit
 from fuaudit.api.declaration import takes
 from fuaudit.cli.outputs import Output, write_output, write_private, write_reports
 from fuaudit.errors import InputError
-from fuaudit.schema import Option
+from fuaudit.options import Option
 
 Call = Callable[[], Any]
 FORMATS = ".html, .pdf or .md; for an audit also .xml (JUnit) or .sarif."

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from fuaudit.arguments import Force
 from fuaudit.errors import InputError, Problems, inputs_read
 from fuaudit.files import SETTINGS_FILE, delete, write_whole
+from fuaudit.options import Force, Option
 from fuaudit.outputs import check_replaceable, is_earlier_output
 from fuaudit.report.formats import check_picture_name, check_report_name, rendered
-from fuaudit.schema import Option, Result
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from fuaudit.report.stored import Reportable
+    from fuaudit.schema import Result
 
 OUTPUTS = {"--json", "--scores", "--csv", "--plot", "--picture", "--report"}
 NEVER_OUTPUTS = {".safetensors", ".pt", ".pth", ".ckpt", ".npz", ".npy", ".parquet", ".toml", ".py"}
@@ -100,7 +100,7 @@ class Output:
     quiet: Annotated[bool, Option("", "Print nothing but errors.")] = False
     force: Force = False
 
-    def deliver(self, result: Result, *shown: "RenderableType") -> None:
+    def deliver(self, result: "Result", *shown: "RenderableType") -> None:
         from fuaudit.report.text import console, printable
 
         if self.json == "-":

@@ -141,10 +141,11 @@ def _among(column: pd.Series, path: Path) -> Mask:
     cells = (line.strip().strip('"') for line in lines)
     values = [cell for cell in cells if column_key(cell) not in ("", column_key(str(column.name)))]
     # Identifiers may differ in case alone, so a value with an exact match matches no other case.
-    alike, cells_as_text = equal_to(str(path), column, values), column.map(spelling)
+    cells_as_text = column.map(spelling)
     spelt = {*values} & {*cells_as_text}
     case_sensitive = {value for value in spelt if value.lower() != value.upper()}
-    loose = equal_to(str(path), column, {*values} - case_sensitive)
+    alike = equal_to(str(path), column, values)
+    loose = equal_to(str(path), column, {*values} - case_sensitive) if case_sensitive else alike
     listed = np.asarray(cells_as_text.isin(spelt)) | loose
     if left := np.sum(alike & ~listed):
         progress.note(f"{left:,} records differ from a value of {path} in case alone, and stay.")

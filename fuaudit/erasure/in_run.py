@@ -20,13 +20,13 @@ from fuaudit.errors import InputError, some
 from fuaudit.files import PathLike
 from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.state import State
+from fuaudit.options import PREPROCESSING
 from fuaudit.runs.folder import holds_recording, holds_run, locked
 from fuaudit.runs.opening import request_in, run_in, seed_for, situation_of, terms_of
 from fuaudit.runs.run import Run
 from fuaudit.runs.run_data import upgrade
 from fuaudit.runs.training import train_run
 from fuaudit.seeds import derive, new_secret
-from fuaudit.settings import PREPROCESSING
 from fuaudit.simulation.costs import carry_out
 from fuaudit.simulation.defenses import Specs, parse_defenses, training_options
 from fuaudit.simulation.defenses.base import Defense

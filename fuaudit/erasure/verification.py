@@ -43,7 +43,7 @@ def verify_locally(
     attempts: list[Attempt] = []
     defenses = list(defenses)
     chosen = arguments.settings.audit.model_dump(include={"threat", "cache", "workers"})
-    options = AuditOptions(shadows=SHADOWS, attacks=[], **chosen)
+    options = AuditOptions().under({"shadows": SHADOWS, "attacks": []} | chosen)
     while len(attempts) < ATTEMPTS:
         seed = derive(deletion.seed, "attempt", len(attempts))
         with (

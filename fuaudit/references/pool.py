@@ -40,6 +40,7 @@ class ShadowPool:
         self.train = partial(train_groups, trainer, target.scorer, len(variants))
         self.cache = Cache.opened() if options.cache and not variants else None
         self.done: dict[str, Shadows] = {}
+        self.work_done = 0.0
         self.workers: Workers | ThisProcess | None = None
         self.code_fingerprints: dict[Purpose, str] = {}
 
@@ -55,7 +56,9 @@ class ShadowPool:
     def shadows(self, models: int) -> Shadows:
         """As many of them as the budget allows."""
         shadows, planned = Shadows(), self.plan(models)
-        work = self.work(group for group in self.plan(models) if key_of(group) not in self.done)
+        # The plan is made twice, and never held whole, so that memory does not grow with it.
+        work = self.work(self.plan(models)) - self.work_done
+        self.work_done += work
         with progress.stage(f"Training {models} shadow models", work):
             while named := {key_of(group): group for group in islice(planned, PLANNED_AT_ONCE)}:
                 self._get({name: group for name, group in named.items() if name not in self.done})

@@ -16,7 +16,6 @@ STYLES: dict[str, str] = {
     Verdict.INCONCLUSIVE: "yellow",
     Verdict.SKIPPED: "dim",
 }
-COUNTS = ("reconstructed", "brought_back", "regression")
 
 
 def render_audit(result: AuditResult) -> Group:
@@ -102,7 +101,7 @@ def check_figures(name: str, check: Check) -> tuple[str, str, str]:
     definition = CHECKS[name]
     form = ".2f" if definition.perfect is not None else ".1%"
     floor, ceiling = definition.allowed(check.limit)
-    if name in COUNTS:
+    if definition.is_count:
         limit = f"{ceiling:g}"
     elif definition.perfect is None:
         limit = f"{100 * ceiling:g}%"
@@ -110,6 +109,6 @@ def check_figures(name: str, check: Check) -> tuple[str, str, str]:
         limit = f"{round(floor, 6):g} to {ceiling:g}"
     if check.value is None:
         return "-", "-", limit
-    if name in COUNTS:
+    if definition.is_count:
         return f"{check.value:g}", "-", limit
     return f"{check.value:z{form}}", f"{check.low:z{form}} to {check.high:z{form}}", limit

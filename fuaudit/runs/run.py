@@ -21,13 +21,14 @@ from fuaudit.models.checkpoints import read_checkpoint
 from fuaudit.models.outputs import reading_logits
 from fuaudit.models.specs import for_data
 from fuaudit.models.state import State
+from fuaudit.options import RECIPE
 from fuaudit.runs.folder import BEFORE, FORMAT, HISTORY, SPLIT
 from fuaudit.runs.ledger import Ledger
 from fuaudit.runs.manifest import Manifest
 from fuaudit.runs.roster import Roster
 from fuaudit.runs.run_data import read_run_data
 from fuaudit.seeds import new_secret
-from fuaudit.settings import RECIPE, Settings, TrainingOptions
+from fuaudit.settings import Settings, TrainingOptions
 from fuaudit.settings_file import write_settings
 from fuaudit.simulation.engine.engine import Engine, engine_of
 from fuaudit.simulation.engine.learner import Learner

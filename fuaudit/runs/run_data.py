@@ -42,9 +42,10 @@ def read_run_data(folder: Path, manifest: Manifest, source: str | Dataset | None
         raise InputError(f"{folder / SPLIT}: is damaged. Restore it, or train again elsewhere.")
     arrays = safetensors.numpy.load_file(folder / SPLIT)
     role, needed = arrays["role"].copy(), arrays["role"] == Role.TRAIN
-    if (deleted := Ledger(folder).deleted) and not manifest.deletes_columns:
-        needed[deleted.rows] = False
     roster = _roster(folder, manifest, source)
+    may_lack = source.sha256 != roster.data_sha256 or roster.places.min() < 0
+    if may_lack and not manifest.deletes_columns and (deleted := Ledger(folder).deleted):
+        needed[deleted.rows] = False
     places, data = roster.locate(source, needed), source
     erased = places < 0
     if not np.array_equal(places, np.arange(len(source))):

@@ -35,7 +35,6 @@ from fuaudit.simulation.engine.devices import resolve_device
 from fuaudit.simulation.families import family_of
 from fuaudit.simulation.families.base import Family
 from fuaudit.simulation.federated.fedavg import Scheme
-from fuaudit.simulation.federated.own_training import plan_of
 from fuaudit.simulation.federated.privacy import Guarantee, guarantee
 from fuaudit.simulation.federated.schemes import parse_scheme
 from fuaudit.usercode import names_code
@@ -104,7 +103,7 @@ def plan_run(arguments: Arguments) -> Run:
     named = {"source": settings.data.source, "label": data.labels.name if is_table else None}
     stored = Settings(
         data=DataOptions().under(named | {"drop": settings.data.drop}),
-        model=ModelOptions(name=model),
+        model=ModelOptions().under({"name": model}),
         training=training,
     )
     stored = with_paths(stored, relative_to(folder))
@@ -199,7 +198,7 @@ def _check_room(run: Run, share: float) -> None:
     """For that share of the history."""
     federation, level = run.federation, run.manifest.training.history
     if isinstance(run.learner, Family):
-        per_round = run.learner.kept_per_round(plan_of(federation))
+        per_round = run.learner.kept_per_round(federation)
     elif level != "none" and federation.scheme.name == Scheme.name:
         updates = len(federation.clients) * federation.participation * (level == "updates")
         per_round = round((1 + updates) * size_in_bytes(run.engine.module.state_dict()))

@@ -18,12 +18,13 @@ from fuaudit.errors import InputError, some
 from fuaudit.models.checkpoints import Checkpoint, Weights, read_checkpoint
 from fuaudit.models.parametrised import kept_under_masks
 from fuaudit.models.state import State
+from fuaudit.options import RECIPE
 from fuaudit.runs.folder import BEFORE
 from fuaudit.runs.ledger import Entry
 from fuaudit.runs.opening import check_same_training, situation_of
 from fuaudit.runs.run import Run, open_run
 from fuaudit.scoring.case import Case, RecordSets
-from fuaudit.settings import RECIPE, Settings
+from fuaudit.settings import Settings
 from fuaudit.simulation.defenses import parse_defenses
 from fuaudit.simulation.defenses.released import defended
 from fuaudit.simulation.families.party_forest import columns_of

@@ -153,7 +153,7 @@ def plan_training(
     )
 
     likeness = Likeness.of(engine, before.weights, rng.permutation(sets.seen), shares.shadow)
-    cache = Cache.opened() if settings.audit.cache else None
+    cache = Cache.opened() if settings.audit.cache and is_fitted else None
     fitted = fit_recipe(likeness, base, candidates, ladder, shrink, cache)
     homes = np.full(len(forget), clients) if is_client else rng.choice(holders, len(forget))
     everyone = dict(fitted.clients)

@@ -24,8 +24,12 @@ UNREACHED = {
     "report": {"read_checkpoint"},
     # It only describes these.
     "list": {"UNLEARNERS", "FAMILIES", "MODELS", "ATTACKS", "choose_attacks"},
-    "purge": {"UNLEARNERS", "FAMILIES", "read_data"},
-} | dict.fromkeys(("train", "compare", "verifi"), frozenset({"find_weights"}))
+    "purge": {"UNLEARNERS", "FAMILIES", "read_data", "engine_of", "Arguments"},
+    "init": {"Arguments"},
+    # Their audits have no other requests.
+    "unlearn": {"OBSTACLES"},
+    "compare": {"OBSTACLES", "find_weights"},
+} | dict.fromkeys(("train", "verifi"), frozenset({"find_weights"}))
 
 
 @cache

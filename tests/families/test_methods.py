@@ -11,7 +11,6 @@ import torch
 from fuaudit.simulation.families import trees
 from fuaudit.simulation.families.gaussian import moments_of, refitted, walk
 from fuaudit.simulation.families.recommender import LOGGED, Updates
-from fuaudit.simulation.federated.own_training import plan_of
 from fuaudit.simulation.unlearners import create_unlearner
 
 
@@ -90,7 +89,7 @@ def test_fedlus_interference_lowers_both_tables_further_than_decay(federation_of
 
 def test_fru_steps_by_the_logged_length_and_never_reads_the_departed(federation_of, ratings):
     run, _, deleting = federation_of(data=ratings, model="recommender", rounds=3)
-    recommender, method, plan = run.learner, create_unlearner("fru"), plan_of(run.federation)
+    recommender, method, plan = run.learner, create_unlearner("fru"), run.federation
     deletion, models = deleting(run.federation.clients[0], method), []
     (user,) = recommender.records.x[run.federation.clients[0], 0].unique()
     start, users = recommender.start(plan)

@@ -44,7 +44,7 @@ def test_results_follow_the_published_schema_and_open_again(audits, tmp_path):
 def test_a_result_of_the_first_release_opens_whole(tmp_path):
     path = Path(__file__).with_name("result-0.1.0.json")
     stored, opened = json.loads(path.read_text()), fuaudit.write_report(path, tmp_path / "r.pdf")
-    assert json.loads(opened.to_json()).items() >= stored.items()
+    assert json.loads(opened.model_dump_json(exclude_unset=True)) == stored
 
 
 def test_junit_and_sarif_show_every_check_that_did_not_pass(audits):

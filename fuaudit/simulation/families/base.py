@@ -2,10 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -21,33 +19,12 @@ from fuaudit.errors import InputError, some
 from fuaudit.models.checkpoints import Checkpoint
 from fuaudit.models.state import State
 from fuaudit.schema import Options
-from fuaudit.seeds import derive
 from fuaudit.simulation.engine.keys import key_of
 from fuaudit.simulation.engine.learner import Learner
-from fuaudit.simulation.engine.task import Recipe
+from fuaudit.simulation.federated.fedavg import Federation
 
 FamilyOptions = TypeVar("FamilyOptions", bound=Options)
 Layout = Mapping[str, tuple[torch.dtype, tuple[int | None, ...]]]
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Who trains on what, and for how long."""
-
-    clients: Mapping[int, Rows]
-    recipe: Recipe
-    rounds: int
-    seed: int
-
-    @property
-    def rows(self) -> Rows:
-        return np.concatenate([*self.clients.values()])
-
-    def generator(self, *purpose: int | str) -> torch.Generator:
-        return torch.Generator().manual_seed(derive(self.seed, *purpose))
-
-    def sklearn_seed(self, *purpose: int | str) -> int:
-        return derive(self.seed, *purpose) % 2**32
 
 
 class Stage(NamedTuple):
@@ -95,12 +72,12 @@ class Family(Learner, Generic[FamilyOptions]):
     def usual_request(self, split: Split) -> str:
         return "random:0.1"
 
-    def kept_per_round(self, plan: Plan) -> int:
+    def kept_per_round(self, plan: Federation) -> int:
         """About how many bytes each round adds to the history."""
         return 0
 
     @abstractmethod
-    def fit(self, plan: Plan) -> Iterator[Stage]:
+    def fit(self, plan: Federation) -> Iterator[Stage]:
         """The last stage has the trained model."""
 
     @property

@@ -14,7 +14,8 @@ from fuaudit.audit.predictions import Predictions
 from fuaudit.models.state import State
 from fuaudit.schema import Options
 from fuaudit.seeds import generator
-from fuaudit.simulation.families.base import Family, Layout, Plan, Stage
+from fuaudit.simulation.families.base import Family, Layout, Stage
+from fuaudit.simulation.federated.fedavg import Federation
 
 # Brings distances to about the size of log-odds.
 SCORE_SCALE = 4
@@ -44,7 +45,7 @@ class Clustering(Family[Centres]):
         left = torch.cdist(self.inputs(rows, shift), state["centres"]).amin(1) ** 2 / self._inertia
         return Predictions.from_scores(-SCORE_SCALE * left, 1 - left)
 
-    def fit(self, plan: Plan) -> Iterator[Stage]:
+    def fit(self, plan: Federation) -> Iterator[Stage]:
         seeds = {
             client: self.seeded_centres(rows, rows[:0], generator(plan.seed, "seeding", client))
             for client, rows in plan.clients.items()
@@ -65,7 +66,7 @@ class Clustering(Family[Centres]):
             nearest = np.minimum(nearest, gaps.numpy())
         return np.array(chosen)
 
-    def clustered(self, plan: Plan, seeds: Mapping[int, Rows]) -> State:
+    def clustered(self, plan: Federation, seeds: Mapping[int, Rows]) -> State:
         """The server's part: weighted k-means on the clients' quantised centres."""
         step, centres, counts = len(plan.rows) ** -0.5, [], []
         for client, rows in plan.clients.items():

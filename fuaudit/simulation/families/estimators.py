@@ -21,7 +21,8 @@ from fuaudit.models.state import State
 from fuaudit.schema import Options
 from fuaudit.simulation.engine.learner import Fitted
 from fuaudit.simulation.families import trees
-from fuaudit.simulation.families.base import Family, Layout, Plan, Stage
+from fuaudit.simulation.families.base import Family, Layout, Stage
+from fuaudit.simulation.federated.fedavg import Federation
 from fuaudit.usercode import running
 
 
@@ -39,7 +40,7 @@ class Estimator(Family[Parameters]):
     kind: ClassVar[Any]
     usual: ClassVar[dict[str, Any]]
 
-    def fit(self, plan: Plan) -> Iterator[Stage]:
+    def fit(self, plan: Federation) -> Iterator[Stage]:
         parameters = self.usual | self.options.given() | {"random_state": plan.sklearn_seed()}
         rows = np.sort(plan.rows)
         with running(self.name, "See scikit-learn's parameters."), warnings.catch_warnings():

@@ -18,8 +18,9 @@ from fuaudit.data.partitions import Split
 from fuaudit.models.state import State
 from fuaudit.schema import Options
 from fuaudit.seeds import generator
-from fuaudit.simulation.families.base import Layout, Plan, Stage
+from fuaudit.simulation.families.base import Layout, Stage
 from fuaudit.simulation.families.posteriors import Posterior
+from fuaudit.simulation.federated.fedavg import Federation
 
 DRAWS, TRAINING_DRAWS = 32, 4
 ExpectedLoss = Callable[[Tensor, Tensor], Tensor]
@@ -97,7 +98,7 @@ class Gaussian(Posterior[Network]):
         noise = torch.randn(DRAWS // 2, *self.shape, generator=torch.Generator().manual_seed(0))
         return state["mean"] + torch.cat([noise, -noise]) * state["variance"].sqrt()
 
-    def fit(self, plan: Plan) -> Iterator[Stage]:
+    def fit(self, plan: Federation) -> Iterator[Stage]:
         clients, factors = [*plan.clients], dict[int, Tensor]()
         posterior = self.posterior_of([])
         path = walk(len(clients), self.options.graph, generator(plan.seed, "walk"))
@@ -105,7 +106,7 @@ class Gaussian(Posterior[Network]):
             if visit >= plan.rounds * len(clients) and len(factors) == len(clients):
                 break
             old = factors.get(client, 0 * posterior)
-            loss = self._expected_loss(plan.clients[client], plan.generator("draws", client))
+            loss = self._expected_loss(plan.clients[client], plan.torch_generator("draws", client))
             factors[client] = refitted(posterior, old, loss, int(plan.recipe.epochs))
             posterior = posterior - old + factors[client]
         kept = {f"factor/{client}": factor for client, factor in factors.items()}

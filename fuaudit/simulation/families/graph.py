@@ -22,7 +22,8 @@ from fuaudit.models.state import State
 from fuaudit.schema import Options
 from fuaudit.simulation.engine.optimizer import Optimizer
 from fuaudit.simulation.engine.task import Recipe
-from fuaudit.simulation.families.base import Family, Layout, Plan, Stage, column_for, values_of
+from fuaudit.simulation.families.base import Family, Layout, Stage, column_for, values_of
+from fuaudit.simulation.federated.fedavg import Federation
 
 MARGIN, DISTILLATION = 4.0, 2.0
 NEGATIVES, MOST_CORRUPTIONS = 64, 1000
@@ -123,8 +124,8 @@ class Graph(Family[Size]):
             ranks.append((1 / (1 + (false >= true[..., None]).sum(2))).mean(0))
         return Predictions.from_scores(torch.cat(margins), torch.cat(ranks))
 
-    def fit(self, plan: Plan) -> Iterator[Stage]:
-        rng, size, count = plan.generator("start"), self.options.dimension, len(plan.clients)
+    def fit(self, plan: Federation) -> Iterator[Stage]:
+        rng, size, count = plan.torch_generator("start"), self.options.dimension, len(plan.clients)
         entities = torch.randn(self.entities, size, generator=rng) / size**0.5
         relations = torch.randn(self.relations, size, generator=rng) / size**0.5
         model = {
@@ -137,7 +138,7 @@ class Graph(Family[Size]):
             for at, rows in enumerate(plan.clients.values()):
                 sent[at] = model["entities"].clone()
                 tables = model["local_entities"][at], sent[at]
-                rng = plan.generator(number, at)
+                rng = plan.torch_generator(number, at)
                 self.teach(tables, model["relations"][at], rows, plan.recipe, rng)
             model["entities"] = self.averaged(model["entities"], sent, [*plan.clients.values()])
         yield Stage(model, {"clients": torch.tensor([*plan.clients])})

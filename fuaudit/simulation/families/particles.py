@@ -15,8 +15,9 @@ from fuaudit.arrays import Rows
 from fuaudit.data.partitions import Split
 from fuaudit.models.state import State
 from fuaudit.schema import Options
-from fuaudit.simulation.families.base import Layout, Plan, Stage
+from fuaudit.simulation.families.base import Layout, Stage
 from fuaudit.simulation.families.posteriors import Posterior, logits_under
+from fuaudit.simulation.federated.fedavg import Federation
 
 BANDWIDTH = 0.55
 START_SCALE = 0.05
@@ -81,8 +82,8 @@ class Particles(Posterior[Count]):
     def at_random(self, rng: torch.Generator) -> Tensor:
         return START_SCALE * torch.randn(self.options.particles, *self.shape, generator=rng)
 
-    def fit(self, plan: Plan) -> Iterator[Stage]:
-        particles, local = self.at_random(plan.generator("start")), dict[int, Tensor]()
+    def fit(self, plan: Federation) -> Iterator[Stage]:
+        particles, local = self.at_random(plan.torch_generator("start")), dict[int, Tensor]()
         steps, lr = int(plan.recipe.epochs), plan.recipe.lr
         for number in range(plan.rounds):
             for client, rows in plan.clients.items():

@@ -19,7 +19,8 @@ from fuaudit.schema import Options
 from fuaudit.seeds import generator
 from fuaudit.simulation.engine.learner import Learner
 from fuaudit.simulation.families import trees
-from fuaudit.simulation.families.base import Family, Layout, Plan, Stage
+from fuaudit.simulation.families.base import Family, Layout, Stage
+from fuaudit.simulation.federated.fedavg import Federation
 
 
 class Shape(Options):
@@ -71,7 +72,7 @@ class PartyForest(Family[Shape]):
         logits = trees.logits_of(state, self.inputs(rows, shift).numpy())
         return Predictions.from_logits(logits, self.labels(rows))
 
-    def fit(self, plan: Plan) -> Iterator[Stage]:
+    def fit(self, plan: Federation) -> Iterator[Stage]:
         x = self.inputs(self.trained).numpy()
         grown = [
             self.grown(x, self.bootstrap(plan, tree), plan.clients, 0, plan.sklearn_seed(tree))
@@ -79,7 +80,7 @@ class PartyForest(Family[Shape]):
         ]
         yield Stage(trees.joined(grown), {})
 
-    def bootstrap(self, plan: Plan, tree: int) -> Rows:
+    def bootstrap(self, plan: Federation, tree: int) -> Rows:
         """Positions among the training records."""
         count = len(self.trained)
         return generator(plan.seed, "bootstrap", tree).integers(count, size=count)

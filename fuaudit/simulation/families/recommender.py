@@ -21,7 +21,8 @@ from fuaudit.models.protocols import Batch
 from fuaudit.models.state import State
 from fuaudit.schema import Options
 from fuaudit.simulation.engine.learner import Fitted
-from fuaudit.simulation.families.base import Family, Layout, Plan, Stage, column_for, values_of
+from fuaudit.simulation.families.base import Family, Layout, Stage, column_for, values_of
+from fuaudit.simulation.federated.fedavg import Federation
 
 USER = "user", "userid", "uid"
 ITEM = "item", "itemid", "movieid", "movie", "product", "productid"
@@ -110,17 +111,17 @@ class Recommender(Family[Size]):
             "scorer": (torch.float32, (size,)),
         }
 
-    def start(self, plan: Plan) -> tuple[State, Tensor]:
+    def start(self, plan: Federation) -> tuple[State, Tensor]:
         """The model, and the users' vectors."""
-        rng, size = plan.generator("start"), self.options.dimension
+        rng, size = plan.torch_generator("start"), self.options.dimension
         items = 0.1 * torch.randn(self.items, size + 1, generator=rng)
         users = 0.1 * torch.randn(self.users, size, generator=rng)
         return {"items": items, "scorer": torch.ones(size)}, users
 
-    def kept_per_round(self, plan: Plan) -> int:
+    def kept_per_round(self, plan: Federation) -> int:
         return round(len(plan.rows) * (1 + NEGATIVES) * LOGGED * (self.options.dimension + 5) * 4)
 
-    def fit(self, plan: Plan) -> Iterator[Stage]:
+    def fit(self, plan: Federation) -> Iterator[Stage]:
         model, users = self.start(plan)
         for number in range(plan.rounds):
             updates = self.on_devices(model, users, plan, number, int(plan.recipe.epochs))
@@ -128,11 +129,13 @@ class Recommender(Family[Size]):
             yield Stage(model, updates.logged()._asdict())
 
     def on_devices(
-        self, model: State, vectors: Tensor, plan: Plan, number: int, epochs: int
+        self, model: State, vectors: Tensor, plan: Federation, number: int, epochs: int
     ) -> Updates:
         """Every device at once, each on its own copies of the rows. `vectors` learn in place."""
         users, liked = self.records.x[plan.rows].T
-        others = self._negatives(model, vectors, users, liked, plan.generator("negatives", number))
+        others = self._negatives(
+            model, vectors, users, liked, plan.torch_generator("negatives", number)
+        )
         pairs = torch.cat([users * self.items + liked, others])
         pairs, first = map(torch.from_numpy, np.unique(pairs, return_index=True))
         owners, items, truth = pairs // self.items, pairs % self.items, (first < len(users)).float()

@@ -84,6 +84,12 @@ class Federation:
     def initial_seed(self) -> int:
         return derive(self.seed, "initial")
 
+    def torch_generator(self, *purpose: int | str) -> torch.Generator:
+        return torch.Generator().manual_seed(derive(self.seed, *purpose))
+
+    def sklearn_seed(self, *purpose: int | str) -> int:
+        return derive(self.seed, *purpose) % 2**32
+
     def trained(self, learner: Learner, history: Listener | None = None) -> Program[State]:
         return self.scheme.train(learner, self, history)
 

@@ -9,13 +9,9 @@ from fuaudit import progress
 from fuaudit.models.state import State
 from fuaudit.simulation.engine.learner import Learner
 from fuaudit.simulation.engine.task import Program
-from fuaudit.simulation.families.base import Family, Plan
+from fuaudit.simulation.families.base import Family
 from fuaudit.simulation.federated.fedavg import Federation, Scheme
 from fuaudit.simulation.federated.history import Listener, Round
-
-
-def plan_of(federation: Federation) -> Plan:
-    return Plan(federation.clients, federation.recipe, federation.rounds, federation.seed)
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,7 @@ class OwnTraining(Scheme):
         assert isinstance(learner, Family)
         clients = [*federation.clients]
         shares = torch.tensor([*map(len, federation.clients.values())]) / len(federation.rows)
-        for stage in learner.fit(plan_of(federation)):
+        for stage in learner.fit(federation):
             if history is not None and stage.kept:
                 history.append(Round(stage.model, clients, shares, {}, stage.kept))
         progress.advance(len(federation.rows) * federation.epochs)

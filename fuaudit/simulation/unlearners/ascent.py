@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.utils import get_total_norm
 
 from fuaudit.models.state import State
-from fuaudit.schema import Rate
+from fuaudit.options import Rate
 from fuaudit.seeds import derive, generator
 from fuaudit.simulation.engine.task import Program, Recipe, Task
 from fuaudit.simulation.unlearners.base import Uploaded

@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt, PositiveFloat
 
 from fuaudit.data.requests import Scope
 from fuaudit.models.state import State, added, only
-from fuaudit.schema import Rate
+from fuaudit.options import Rate
 from fuaudit.seeds import derive
 from fuaudit.simulation.engine.task import Program, Task
 from fuaudit.simulation.federated.history import rounds_of

@@ -13,7 +13,7 @@ from torch.func import functional_call
 
 from fuaudit.data.records import Records
 from fuaudit.models.state import State
-from fuaudit.schema import Rate
+from fuaudit.options import Rate
 from fuaudit.seeds import derive, generator
 from fuaudit.simulation.engine.engine import Engine
 from fuaudit.simulation.engine.task import Program, Task, at_once

@@ -8,9 +8,8 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from fuaudit.models.state import State
-from fuaudit.schema import Rate
+from fuaudit.options import Rate
 from fuaudit.simulation.families.graph import Graph
-from fuaudit.simulation.federated.own_training import plan_of
 from fuaudit.simulation.unlearners.base import ForFamily
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
@@ -37,11 +36,11 @@ class FedLu(ForFamily[Graph]):
     def apply(self, graph: Graph, deletion: Deletion) -> State:
         model = {name: tensor.clone() for name, tensor in deletion.before.items()}
         clients = deletion.history[0].extras["clients"].tolist()
-        plan, sent = replace(plan_of(deletion.as_trained), seed=deletion.seed), {}
+        plan, sent = replace(deletion.as_trained, seed=deletion.seed), {}
         interference = replace(plan.recipe, lr=self.lr, epochs=self.interference_epochs)
         decay = replace(interference, epochs=self.decay_epochs)
         for holder, rows in deletion.forgotten.items():
-            at, rng = clients.index(holder), plan.generator("fedlu", holder)
+            at, rng = clients.index(holder), plan.torch_generator("fedlu", holder)
             sent[at] = model["entities"].clone()
             tables = (model["local_entities"][at], sent[at]), model["relations"][at]
             graph.teach(*tables, rows, interference, rng, interfering, is_frozen=True)

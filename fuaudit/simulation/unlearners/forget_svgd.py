@@ -5,7 +5,7 @@ import torch
 from pydantic import PositiveInt
 
 from fuaudit.models.state import State
-from fuaudit.schema import Rate
+from fuaudit.options import Rate
 from fuaudit.seeds import derive
 from fuaudit.simulation.families.particles import Particles
 from fuaudit.simulation.unlearners.base import ForFamily

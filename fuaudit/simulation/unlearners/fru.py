@@ -8,7 +8,6 @@ from pydantic import Field
 from fuaudit.data.requests import Scope
 from fuaudit.models.state import State
 from fuaudit.simulation.families.recommender import Recommender, Updates
-from fuaudit.simulation.federated.own_training import plan_of
 from fuaudit.simulation.unlearners.base import ForFamily
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
@@ -24,7 +23,7 @@ class Fru(ForFamily[Recommender]):
     epoch_share: float = Field(default=0.1, gt=0, le=1)
 
     def apply(self, recommender: Recommender, deletion: Deletion) -> State:
-        plan = plan_of(deletion.retained)
+        plan = deletion.retained
         model, users = recommender.start(plan)
         epochs = math.ceil(self.epoch_share * plan.recipe.epochs)
         for number in range(len(deletion.history)):

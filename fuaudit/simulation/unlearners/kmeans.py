@@ -11,7 +11,6 @@ from fuaudit.arrays import Rows
 from fuaudit.models.state import State
 from fuaudit.seeds import generator
 from fuaudit.simulation.families.clustering import Clustering
-from fuaudit.simulation.federated.own_training import plan_of
 from fuaudit.simulation.unlearners.base import ForFamily
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
@@ -24,7 +23,7 @@ class Reseed(ForFamily[Clustering]):
     family = Clustering.family
 
     def apply(self, clustering: Clustering, deletion: Deletion) -> State:
-        return clustering.clustered(plan_of(deletion.retained), self.centres(clustering, deletion))
+        return clustering.clustered(deletion.retained, self.centres(clustering, deletion))
 
     def centres(self, clustering: Clustering, deletion: Deletion) -> dict[int, Rows]:
         kept, centres = deletion.history[0].extras, {}

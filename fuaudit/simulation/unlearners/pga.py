@@ -12,7 +12,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from fuaudit.models.state import State, added, only, squared_distance
-from fuaudit.schema import Rate
+from fuaudit.options import Rate
 from fuaudit.seeds import derive
 from fuaudit.simulation.engine.task import Program, Recipe, Task
 from fuaudit.simulation.unlearners.base import Averaged

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from fuaudit.models.state import State
-from fuaudit.schema import Rate
+from fuaudit.options import Rate
 from fuaudit.simulation.engine.engine import Engine
 from fuaudit.simulation.engine.per_record import fisher
 from fuaudit.simulation.engine.task import Program, Recipe, Task

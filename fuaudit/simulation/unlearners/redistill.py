@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from fuaudit.arrays import Rows
 from fuaudit.data.records import Records
 from fuaudit.models.state import State
-from fuaudit.schema import Rate
+from fuaudit.options import Rate
 from fuaudit.seeds import derive
 from fuaudit.simulation.engine.engine import Engine
 from fuaudit.simulation.engine.task import Program, Recipe, Task, at_once

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from fuaudit.arrays import Rows
 from fuaudit.models.state import State
-from fuaudit.schema import Rate
+from fuaudit.options import Rate
 from fuaudit.seeds import derive, generator
 from fuaudit.simulation.engine.task import Program, Task
 from fuaudit.simulation.unlearners.base import Averaged

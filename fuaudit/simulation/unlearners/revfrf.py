@@ -7,7 +7,6 @@ from fuaudit.data.requests import Scope
 from fuaudit.models.state import State
 from fuaudit.simulation.families import trees
 from fuaudit.simulation.families.party_forest import PartyForest
-from fuaudit.simulation.federated.own_training import plan_of
 from fuaudit.simulation.unlearners.base import ForFamily
 from fuaudit.simulation.unlearners.deletion import Deletion, Need
 
@@ -24,7 +23,7 @@ class RevFrf(ForFamily[PartyForest]):
         return earlier == self.name
 
     def apply(self, forest: PartyForest, deletion: Deletion) -> State:
-        plan, x = plan_of(deletion.retained), forest.inputs(forest.trained).numpy()
+        plan, x = deletion.retained, forest.inputs(forest.trained).numpy()
         old = {name: tensor.numpy() for name, tensor in deletion.before.items()}
         roots = old.pop("roots")
 

@@ -5,7 +5,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor
 
 from fuaudit.models.state import State
-from fuaudit.schema import Rate
+from fuaudit.options import Rate
 from fuaudit.seeds import derive
 from fuaudit.simulation.engine.per_record import fisher
 from fuaudit.simulation.engine.task import Program, Recipe, Task

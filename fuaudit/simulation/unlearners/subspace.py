@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from fuaudit.arrays import Rows
 from fuaudit.models.state import State
-from fuaudit.schema import Rate
+from fuaudit.options import Rate
 from fuaudit.seeds import derive, generator
 from fuaudit.simulation.engine.engine import Engine
 from fuaudit.simulation.engine.gradients import as_matrix, factors, plain_layers

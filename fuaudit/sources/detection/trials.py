@@ -183,7 +183,9 @@ class Trials:
         self, candidates: Sequence[Candidate], preprocessings: Sequence[Preprocessing]
     ) -> tuple[Trial, list[Trial], list[Trial]]:
         """The best trial, the ties that predict the same, and the ties that predict otherwise."""
-        fitting = [*dropwhile(lambda other: not self._takes(other, preprocessings), candidates)]
+        fitting = [*candidates]
+        if any(candidate.architecture.neighbours for candidate in candidates):
+            fitting = [*dropwhile(lambda other: not self._takes(other, preprocessings), fitting)]
         if not fitting:
             # A convolutional network's padding and pooling must suit the size of its images.
             for preprocessing in preprocessings:
