@@ -1,5 +1,7 @@
 """Tells a model owner whether federated unlearning worked, and what it gave away."""
 
+from typing import TYPE_CHECKING
+
 from fuaudit.api.audits import attack, compare, defend, one_by_one, verifi
 from fuaudit.api.checkpoints import init, inspect, reconstruct
 from fuaudit.api.others import cache, write_report
@@ -7,9 +9,13 @@ from fuaudit.api.others import catalog as list
 from fuaudit.api.runs import demo, purge, record_flower, train, unlearn
 from fuaudit.errors import InputError
 
-__version__ = "0.3.0"
+if TYPE_CHECKING:
+    from fuaudit.audit.predictions import Predictions
+
+__version__ = "0.4.0"
 __all__ = [
     "InputError",
+    "Predictions",
     "attack",
     "cache",
     "compare",
@@ -27,3 +33,12 @@ __all__ = [
     "verifi",
     "write_report",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # It needs NumPy, which would slow down --help.
+    if name != "Predictions":
+        raise AttributeError(f"module 'fuaudit' has no attribute {name!r}")
+    from fuaudit.audit.predictions import Predictions
+
+    return Predictions

@@ -1,4 +1,7 @@
-"""Every random choice draws on a seed derived from its purpose, so that none disturbs another."""
+"""Every random choice draws on a seed derived from its purpose, so that none disturbs another.
+
+Renaming a purpose changes its draws, and so the results that users get from their seeds.
+"""
 
 import hashlib
 import secrets

@@ -68,8 +68,7 @@ def advise(checks: Mapping[str, Check], context: Context) -> tuple[str, list[str
     if context.retained_copies:
         steps.append(
             f"{context.retained_copies:,} forgotten records have exact copies among the retained "
-            "ones, "
-            "which no unlearning removes. If they are the same people's, delete them too."
+            "ones, which no unlearning removes. If they are the same people's, delete them too."
         )
     return " ".join(findings), steps
 

@@ -249,11 +249,11 @@ def _finding_and_remedy(name: str, holds: bool, estimates: Estimates) -> tuple[s
             inferred = " The model was inferred, perhaps wrongly: name your class with --model."
             return (
                 f"Shadows reach {seen.shadows:.0%} on seen records and {other.shadows:.0%} on "
-                "unseen "
-                f"ones; the before model {seen.before:.0%} and {other.before:.0%}.",
+                f"unseen ones; the before model {seen.before:.0%} and {other.before:.0%}.",
                 "They are too unlike it to attack it: give the true training recipe, or more "
-                "shadow "
-                f"data (in a run, a lower `train --train-size`).{inferred * context.is_inferred}",
+                "shadow data (in a run, a lower `train --train-size`)."
+                + inferred
+                * context.is_inferred,
             )
         case "shadows_resemble_before":
             return (

@@ -26,8 +26,7 @@ def render_training(result: TrainResult) -> str:
     return printable(
         f"Trained {result.model} on {result.records['train']:,} records of {result.data}, with "
         f"{result.clients} clients and {result.rounds} round{'s' * (result.rounds > 1)}. Test "
-        f"{result.measure}: "
-        f"{result.test_accuracy:.1%}. Wrote {result.before}."
+        f"{result.measure}: {result.test_accuracy:.1%}. Wrote {result.before}."
         + (f" {result.privacy.statement}" if result.privacy else "")
     )
 
@@ -180,9 +179,7 @@ def render_checkpoint(result: InspectResult) -> Group:
     if len(result.tensors) > MOST_TENSORS:
         table.add_row(f"{len(result.tensors) - MOST_TENSORS} more: see --json")
     kinds = dict.fromkeys(name.partition(" with ")[0].rstrip(",") for name in result.architectures)
-    implied = (
-        " or ".join(kinds) or "not knattack. Give an audit your class, as --model file.py:Name"
-    )
+    implied = " or ".join(kinds) or "not known. Give an audit your class, as --model file.py:Name"
     if len(result.architectures) > len(kinds):
         implied += ". An audit settles the rest, such as the activation, from the data"
     lines = [

@@ -72,8 +72,7 @@ def plan_run(arguments: Arguments) -> Run:
     if unused := settings.for_external_pairs():
         raise InputError(
             f"{arguments.config or folder / SETTINGS_FILE}: sets {some(sorted(unused))}, which a "
-            "run "
-            "cannot use. Remove that, or keep the run in another folder."
+            "run cannot use. Remove that, or keep the run in another folder."
         )
     if "model" in held:
         raise InputError("A run must be able to rebuild its model. Name it as file.py:callable.")

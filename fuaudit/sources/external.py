@@ -174,8 +174,7 @@ def _sources(settings: Settings, held: Mapping[str, Any], is_run: bool) -> dict[
     if sources["shadow"] is None:
         raise InputError(
             "No run (private/run.json) lies beside the checkpoints, so give the deleted records "
-            "as --forget FILE, "
-            "and records that neither model saw as --shadow FILE."
+            "as --forget FILE, and records that neither model saw as --shadow FILE."
         )
     return {role: source for role, source in sources.items() if source is not None}
 

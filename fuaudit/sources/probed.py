@@ -71,7 +71,9 @@ def read_probed(
         "forget": held.get("forget", next(iter(terms), None)),
     }
     if sources["shadow"] is None and sources["forget"] is not None:
-        raise InputError("--forget: needs --data too, as decoys that a claim must not resemble.")
+        raise InputError(
+            "--forget: needs --data too, for unseen records to compare each claim with."
+        )
     parts = {
         role: read_named(source, settings.data.label, "the data")
         for role, source in sources.items()

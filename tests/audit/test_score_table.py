@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import fuaudit
+from fuaudit import Predictions
 from fuaudit.arguments import Arguments
 from fuaudit.audit import policy, storage
 from fuaudit.audit.audit import audit, estimate, result_of
 from fuaudit.audit.estimates import Estimates
-from fuaudit.audit.predictions import Predictions
 from fuaudit.audit.table import ScoreTable, Shadows
 from fuaudit.settings import Limits
 from fuaudit.sources.pair import read_pair

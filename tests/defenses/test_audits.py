@@ -38,10 +38,10 @@ def areas(result):
 
 def test_temperature_is_undone_and_top_k_barely_helps(in_run):
     plain, warm, top = (
-        fuaudit.attack(BEFORE, AFTER, threat="black-box", defense=own, **QUICK)
+        fuaudit.attack(BEFORE, AFTER, threat="black-box", defense=defense, **QUICK)
         .checks["deletion_auc"]
         .value
-        for own in (None, "temperature:20", "top-k:2")
+        for defense in (None, "temperature:20", "top-k:2")
     )
     assert warm == pytest.approx(plain, abs=0.01)
     assert plain != top > 0.5 + (plain - 0.5) / 2
@@ -49,12 +49,12 @@ def test_temperature_is_undone_and_top_k_barely_helps(in_run):
 
 def test_output_defenses_leave_a_holder_of_the_weights_as_they_were(in_run):
     plain, noisy = (
-        fuaudit.attack(BEFORE, AFTER, defense=own, **QUICK) for own in (None, "noise:3")
+        fuaudit.attack(BEFORE, AFTER, defense=defense, **QUICK) for defense in (None, "noise:3")
     )
     assert noisy.checks == plain.checks
     np.testing.assert_array_equal(noisy.scores["forget"].deletion, plain.scores["forget"].deletion)
     assert areas(noisy)["calibrated-pair"] < areas(plain)["calibrated-pair"]
-    assert any("nothing against a holder of the weights" in own for own in noisy.assumptions)
+    assert any("nothing against a holder of the weights" in note for note in noisy.assumptions)
 
 
 def test_labels_alone_meet_the_label_only_attack_and_hide_no_influence(in_run):
@@ -98,8 +98,8 @@ def test_each_release_defense_does_what_it_says():
 
 def test_batched_requests_unlearn_further_records(in_run):
     plain, batched = (
-        fuaudit.unlearn("retrain", force=True, defense=own).accuracy["after"].retain
-        for own in (None, "batch-requests:800")
+        fuaudit.unlearn("retrain", force=True, defense=defense).accuracy["after"].retain
+        for defense in (None, "batch-requests:800")
     )
     assert batched < plain - 0.02
     with pytest.raises(fuaudit.InputError, match="whole client"):
@@ -130,7 +130,7 @@ def test_defend_confirms_and_writes_the_cheapest_setting(in_run):
     result = fuaudit.defend(
         BEFORE, AFTER, defense=["clip-noise:9", "clip-noise:0.5"], limits=limits, shadows=8
     )
-    assert [own.verdict == "pass" for own in result.trials[:2]] == [False, False]
+    assert [trial.verdict == "pass" for trial in result.trials[:2]] == [False, False]
     assert result.recommended, result.next_steps
     assert (result.exit_code, result.recommended.defenses) == (0, ["clip-noise:0.5"])
     assert result.recommended.checks != result.trials[2].checks
@@ -204,11 +204,11 @@ def test_claiming_a_defense_that_was_not_used_hides_no_leak(in_new_run, refused)
             copy,
             forget="random:0.05",
             unlearner="ascent",
-            defense=own,
+            defense=defense,
             shadows=9,
             attacks=[],
         ).checks["deletion_auc"]
-        for own in (None, "clip-noise:1000")
+        for defense in (None, "clip-noise:1000")
     )
     assert lying.verdict == honest.verdict == "fail"
 
@@ -245,8 +245,8 @@ def test_defend_counts_a_person_once_and_calls_no_doubt_a_failure(in_example):
         sets[role] = copies.assign(person=[f"{name}{n}" for n in copies.index], **{number: nudged})
     alone, grouped = searched(drop=["person"]), searched(group="person")
     widths = [
-        own.trials[0].checks["accuracy_drop"].high - own.trials[0].checks["accuracy_drop"].low
-        for own in (alone, grouped)
+        search.trials[0].checks["accuracy_drop"].high - search.trials[0].checks["accuracy_drop"].low
+        for search in (alone, grouped)
     ]
     assert widths[1] > 1.7 * widths[0]
     assert (grouped.verdict, grouped.exit_code) == ("inconclusive", 3)
@@ -257,7 +257,7 @@ def test_defend_counts_a_person_once_and_calls_no_doubt_a_failure(in_example):
     band = axes.collections[0].get_paths()[0].get_extents()
     assert (band.y0, band.y1, band.x1) == pytest.approx((0.49, 0.51, 100))
     assert all(
-        axes.bbox.contains(*own.get_window_extent().p1)
-        for own in axes.texts
-        if own.get_text().isdigit()
+        axes.bbox.contains(*label.get_window_extent().p1)
+        for label in axes.texts
+        if label.get_text().isdigit()
     )

@@ -70,7 +70,7 @@ def test_the_manual_has_the_decision_table_that_ships():
     assert f"policy version {policy.VERSION}" in text_of("docs/verdicts.md")
 
 
-@pytest.mark.parametrize("name", sorted({*fuaudit.__all__} - {"InputError"}))
+@pytest.mark.parametrize("name", sorted({*fuaudit.__all__} - {"InputError", "Predictions"}))
 def test_a_public_function_documents_its_arguments_result_and_errors(name):
     function = getattr(fuaudit, name)
     for heading in ("Args:", "Returns:", "Raises:", *signature(function).parameters):

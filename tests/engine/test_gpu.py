@@ -61,8 +61,8 @@ def test_a_stack_keeps_to_its_device_and_fits_the_free_memory(monkeypatch, recip
         parameters = [*stack.parameters.values()]
         optimizer = Optimizer(recipe, parameters)
         optimizer.step([Product(x.mT, x.new_zeros(4, 8, 8)), *parameters[1:]], 4)
-    state = [*optimizer.steps, *(own for moment in optimizer.moments for own in moment)]
-    assert all(own.is_cuda for own in [*state, *stack.state(0).values()])
+    state = [*optimizer.steps, *(tensor for moment in optimizer.moments for tensor in moment)]
+    assert all(tensor.is_cuda for tensor in [*state, *stack.state(0).values()])
 
 
 @pytest.fixture
@@ -180,7 +180,7 @@ def test_a_trainer_gets_the_cpu_unless_it_asks_for_the_device(asks):
             return torch.zeros(4, 36, device=device)
 
     def plain(model, x, y):
-        seen.append({own.device.type for own in (x, y, *model.parameters())})
+        seen.append({tensor.device.type for tensor in (x, y, *model.parameters())})
 
     seen, architecture = [], Architecture("toy", dense)
     function = (lambda model, x, y, device: plain(model, x, y)) if asks else plain
@@ -271,16 +271,18 @@ def test_running_out_of_memory_shrinks_the_stack(in_run, monkeypatch):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_graphs_on_a_gpu_train_as_the_cpu_does(recipe):
     for on_gpu, on_cpu in zip(trained(recipe, "cuda:0"), trained(recipe), strict=True):
-        assert_same({name: own.cpu() for name, own in on_gpu.items()}, on_cpu, atol=1e-3)
+        assert_same({name: tensor.cpu() for name, tensor in on_gpu.items()}, on_cpu, atol=1e-3)
 
 
 @needs_gpu
 @pytest.mark.parametrize("after", PAIR)
 def test_a_gpu_gives_the_cpus_verdicts(in_run, after):
-    results = [fuaudit.attack(PAIR[0], after, device=own, shadows=16) for own in ("cuda", "cpu")]
+    results = [
+        fuaudit.attack(PAIR[0], after, device=device, shadows=16) for device in ("cuda", "cpu")
+    ]
     for name in ("influence", "reconstructed", "accuracy_drop"):
         assert results[0].checks[name].verdict == results[1].checks[name].verdict
-    areas = [own.checks["deletion_auc"].value for own in results]
+    areas = [result.checks["deletion_auc"].value for result in results]
     assert areas[0] == pytest.approx(areas[1], abs=0.02)
 
 

@@ -88,7 +88,9 @@ def test_many_layers_of_one_width_are_inspected_at_once(part):
     shapes = {f"{n}.{part}{k}": (32, 32) for n in range(12) for k in range(3)}
     shapes |= {"words": (99, 32), "classifier": (2, 32)}
     started = time.process_time()
-    result = fuaudit.inspect({f"{name}.weight": torch.randn(own) for name, own in shapes.items()})
+    result = fuaudit.inspect(
+        {f"{name}.weight": torch.randn(shape) for name, shape in shapes.items()}
+    )
     assert (result.architectures, time.process_time() - started < 5) == ([], True)
 
 
@@ -171,7 +173,7 @@ def test_the_weights_that_a_model_computes_are_attacked_like_any_others(in_empty
     result = fuaudit.attack(before, after, attacks=["gradient-alignment"], **sets, **RECIPE)
     assert result.checks["reconstructed"].verdict == "pass"
     assert abs(result.checks["influence"].value) < 0.5
-    assert {own.name: own.auc for own in result.attacks}["gradient-alignment"] != 0.5
+    assert {attack.name: attack.auc for attack in result.attacks}["gradient-alignment"] != 0.5
 
 
 @pytest.mark.parametrize("is_retrained", [True, False])
@@ -202,7 +204,7 @@ def test_every_method_serves_a_run_with_computed_weights_or_says_why_not(in_empt
         "train_size": 200,
     }
     compared = fuaudit.compare(seeds=1, audit=False, **options).methods
-    assert [own.reason for own in compared if own.status == "failed"] == []
+    assert [method.reason for method in compared if method.status == "failed"] == []
 
 
 def test_a_pruned_recurrent_layer_is_read_as_a_dense_one():

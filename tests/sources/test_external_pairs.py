@@ -315,3 +315,5 @@ def test_inspect_describes_a_checkpoint(in_example, cli):
     assert code == 0
     assert "mlp 39-64-2" in out
     assert fuaudit.inspect("old.pt").values == 40 * 64 + 65 * 2
+    torch.save({"table": torch.ones(3, 3, 3)}, "odd.pt")
+    assert "Architecture: not known. Give" in cli("inspect odd.pt")[1]

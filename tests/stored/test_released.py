@@ -43,7 +43,7 @@ def test_a_request_that_it_brought_back_fails_and_can_be_removed_again():
 
 def test_a_run_is_purged_and_goes_on_without_the_records():
     whole = pd.read_csv("people.csv", dtype=str, keep_default_na=False)
-    remaining = [own.path.name for own in fuaudit.purge(dir="run").remaining]
+    remaining = [file.path.name for file in fuaudit.purge(dir="run").remaining]
     assert {"sent.safetensors", "after.safetensors", "other.safetensors"} <= set(remaining)
     whole.query("site in ('east', 'west')").to_csv("people.csv", index=False)
     assert fuaudit.unlearn("retrain", dir="run", force=True).after.exists()

@@ -1,6 +1,6 @@
 """Quantile regression (Bertran et al. 2023), which needs no shadows.
 
-On unseen records alone, it learns how high a model's margin quantilely gets for an input.
+On unseen records alone, it learns how high a model's margin usually gets for an input.
 """
 
 import numpy as np

@@ -191,7 +191,7 @@ class Engine(Learner):
 
     def features(self, state: State, rows: Rows, layer: torch.nn.Module | None = None) -> Floats:
         """What `layer`, or else the last dense one, is fed. For a model without one, its logits."""
-        dense = [own for own in self.module.modules() if isinstance(own, torch.nn.Linear)]
+        dense = [layer for layer in self.module.modules() if isinstance(layer, torch.nn.Linear)]
         if not dense:
             return self.logits(state, rows)
 
