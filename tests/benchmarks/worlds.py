@@ -17,6 +17,7 @@ from fuaudit.data.dataset import from_arrays, from_table
 from fuaudit.data.encoding import fit_encoding
 from fuaudit.data.partitions import assign_clients
 from fuaudit.data.readers import read_data
+from fuaudit.data.tables import tidy
 from fuaudit.models.builtin import builtin
 from fuaudit.settings import AuditOptions, Limits
 from fuaudit.simulation.engine.engine import Engine
@@ -72,9 +73,8 @@ def read(folder, name):
     }[name]
     data = read_data(folder / file, label)
     table = pd.concat([data.features, data.labels], axis=1).drop_duplicates()[:12000]
-    return from_table(
-        name, table.drop(columns=["diag_1", "diag_2", "diag_3"], errors="ignore"), label
-    )
+    table = table.drop(columns=["diag_1", "diag_2", "diag_3"], errors="ignore")
+    return from_table(name, tidy(name, [*table.columns], table), label)
 
 
 class World:
