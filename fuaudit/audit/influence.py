@@ -138,7 +138,7 @@ class Influence:
         contrast = self._contrast
         change = contrast.residuals(relearned) - self._new
         effect, deviation = contrast.lift(change), np.sqrt(contrast.covariance(change, change))
-        p_value = ndtr(-effect / (self._widening * deviation))
+        p_value = ndtr(-effect / (self._widening * deviation + 1e-300))
         return SideTest(float(p_value), effect, contrast.lift(self._old))
 
 

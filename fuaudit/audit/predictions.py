@@ -39,7 +39,8 @@ class Predictions:
     """What an attacker can restore of all this, by the defense on outputs."""
 
     @classmethod
-    def from_logits(cls, logits: Floats, labels: Rows) -> Self:
+    def from_logits(cls, logits: ArrayLike, labels: Rows) -> Self:
+        logits = np.asarray(logits)
         return cls(margins(logits, labels), (logits.argmax(1) == labels).astype(np.float32), logits)
 
     @classmethod

@@ -41,6 +41,16 @@ class Trainable(Protocol):
     def train_like(self, batch: Batch, seed: int) -> Model:
         """A new model that is trained as this one was. Without it there are no shadows."""
 
+    @property
+    def recipe(self) -> object:
+        """What the cache knows that training by: plain values, or else a function."""
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    def train_more(self, batch: Batch, seed: int) -> Model:
+        """This model after a little more training, for the relearning test."""
+
 
 @runtime_checkable
 class HasWeights(Protocol):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -27,13 +26,11 @@ from fuaudit.settings import AuditOptions
 from fuaudit.simulation.defenses.base import Defense
 from fuaudit.simulation.defenses.outputs import OutputDefense
 from fuaudit.simulation.engine.engine import Network, network_of
-from fuaudit.simulation.federated.fedavg import Federation, fedavg
 from fuaudit.simulation.trainers import FederatedTrainer
 
 FEWEST_FOR_ONLINE = 8
 FEWEST_RETAINED = 30
 MOST_RETAINED_SCORED = 10_000
-RELEARNING_ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -110,15 +107,11 @@ class Target:
             classes=[scorer.score_classes(model) for model in pair if len(sample.deleted_classes)],
         )
 
-    @cached_property
-    def _federation(self) -> Federation | None:
-        trainer = self.case.trainer
-        return trainer.federation if isinstance(trainer, FederatedTrainer) else None
-
     def _after_ascent(self) -> Floats:
-        assert self._federation
+        trainer = self.case.trainer
+        assert isinstance(trainer, FederatedTrainer)
         scores, suspects = np.zeros(len(self.scorer.rows)), self.scorer.sample.suspects
-        federation = replace(self._federation, seed=derive(self.scorer.seed, "active"))
+        federation = replace(trainer.federation, seed=derive(self.scorer.seed, "active"))
         with progress.muted():
             scores[suspects] = after_ascent(
                 network_of(self.case.before), federation, self.scorer.rows[suspects]
@@ -130,14 +123,12 @@ class Target:
 
         Records that ascent only covered up come back. Ones that the model never saw cannot.
         """
-        if not self._federation or not isinstance(after, Network) or not table.shadows.pairs:
+        trainer, sets, seed = self.case.trainer, self.case.sets, derive(self.scorer.seed, "heal")
+        if not trainer or not table.shadows.pairs:
             return table
-        retained = self._federation.without(self.case.sets.forget).continued(RELEARNING_ROUNDS)
-        recipe = replace(retained.recipe, lr=retained.recipe.lr / 3)
-        job = replace(retained, recipe=recipe, seed=derive(self.scorer.seed, "heal"))
-        with progress.stage("Running the relearning test", len(job.rows) * job.epochs):
-            (weights,) = after.learner.run([fedavg(job, after.weights)])
-        relearned = replace(self.scorer, defenses=[]).predict(after.learner.model(weights))
+        if not (model := trainer.relearned(after, sets.forget, sets.retained, seed)):
+            return table
+        relearned = replace(self.scorer, defenses=[]).predict(model)
         signals = {**table.target.signals, "relearned": relearned.signals.T}
         return replace(table, target=replace(table.target, signals=signals))
 

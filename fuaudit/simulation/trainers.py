@@ -12,15 +12,15 @@ from fuaudit import progress
 from fuaudit.arrays import Rows
 from fuaudit.data.records import Records
 from fuaudit.errors import InputError, cause_of
-from fuaudit.models.protocols import Batch, Model, Trainable
+from fuaudit.models.protocols import Batch, Model, Resumable, Trainable
 from fuaudit.models.state import State, non_finite, size_in_bytes
 from fuaudit.seeds import derive
-from fuaudit.simulation.engine.engine import Engine
+from fuaudit.simulation.engine.engine import Engine, Network
 from fuaudit.simulation.engine.keys import key_of
 from fuaudit.simulation.engine.learner import Learner
 from fuaudit.simulation.engine.precision import reduced_on
 from fuaudit.simulation.engine.task import Program
-from fuaudit.simulation.federated.fedavg import Federation
+from fuaudit.simulation.federated.fedavg import Federation, fedavg
 from fuaudit.simulation.federated.history import History, Level, MemoryHistory
 from fuaudit.simulation.unlearners.base import Unlearner
 from fuaudit.simulation.unlearners.deletion import Deletion
@@ -29,6 +29,8 @@ from fuaudit.simulation.unlearners.retrain import Retrain
 T = TypeVar("T")
 # In bytes of weights times records passed. For less, an interim analysis costs more than it saves.
 COSTLY = 4e12
+RELEARNING_ROUNDS = 5
+RELEARNING = "Running the relearning test"
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,10 @@ class Trainer(ABC):
     def train(self, jobs: Sequence[Job], apart: bool = False) -> Iterator[Trained]:
         """With `apart`, each method runs by itself, and its failure is noted and not raised."""
 
+    @abstractmethod
+    def relearned(self, after: Model, forget: Rows, retained: Rows, seed: int) -> Model | None:
+        """`after`, trained on gently without `forget`. None for a kind that cannot go on."""
+
     def work(self, job: Job) -> float:
         """In records passed through a model."""
         return len(job.rows) + len(job.methods) * (len(job.rows) - len(job.forget))
@@ -106,7 +112,7 @@ class Refitter(Trainer):
 
     @property
     def recipe(self) -> object:
-        return getattr(self.model, "recipe", self.model.train_like)
+        return self.model.recipe
 
     def train(self, jobs: Sequence[Job], apart: bool = False) -> Iterator[Trained]:
         for job in jobs:
@@ -115,6 +121,12 @@ class Refitter(Trainer):
             yield Trained(
                 self._fit(np.sort(job.rows), job.seed), [self._fit(kept, s) for s in seeds]
             )
+
+    def relearned(self, after: Model, forget: Rows, retained: Rows, seed: int) -> Model | None:
+        if not isinstance(after, Resumable):
+            return None
+        progress.note(RELEARNING)
+        return after.train_more(Batch(self.records, retained), seed)
 
     def _fit(self, rows: Rows, seed: int) -> Model:
         model = self.model.train_like(Batch(self.records, rows), derive(seed))
@@ -164,6 +176,15 @@ class FederatedTrainer(Trainer):
                     [self._program(job, apart) for job in jobs[first:][:width]]
                 )
             yield from trained
+
+    def relearned(self, after: Model, forget: Rows, retained: Rows, seed: int) -> Model | None:
+        if not isinstance(after, Network):
+            return None
+        job = self.federation.without(forget).continued(RELEARNING_ROUNDS)
+        job = replace(job, recipe=replace(job.recipe, lr=job.recipe.lr / 3), seed=seed)
+        with progress.stage(RELEARNING, len(job.rows) * job.epochs):
+            (weights,) = after.learner.run([fedavg(job, after.weights)])
+        return after.learner.model(weights)
 
     def _program(self, job: Job, apart: bool) -> Program[Trained]:
         learner, history, afters, failures = self.learner, MemoryHistory(job.history_level), [], {}

@@ -1,11 +1,9 @@
 """A pair of Python objects: scikit-learn estimators, or anything that is a `Model`."""
 
-import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 import torch
@@ -22,6 +20,7 @@ from fuaudit.data.records import Records
 from fuaudit.errors import InputError, Problems, some
 from fuaudit.models.estimators import Estimator
 from fuaudit.models.protocols import Model, Trainable
+from fuaudit.models.user_model import UserModel, user_models
 from fuaudit.scoring.case import Case
 from fuaudit.settings import Settings
 from fuaudit.simulation.trainers import Refitter
@@ -31,6 +30,9 @@ from fuaudit.sources.detection.sets import Sets
 from fuaudit.sources.training import record_sets, share_out
 
 KINDS = (LogisticRegression, DecisionTreeClassifier, RandomForestClassifier)
+ONLY_SCORES = (
+    "The audit sees only these models' scores, and not any records that they store but do not use."
+)
 
 
 def is_object(model: object) -> bool:
@@ -47,12 +49,12 @@ def object_case(
         raise InputError(
             f"{some(sorted(unusable)) or 'unlearner'}: cannot apply to an estimator. Leave it out."
         )
-    models, classes = (before, after), fit_classes(sets.data)
-    if not (isinstance(before, Model) and isinstance(after, Model)):
+    is_estimator = not (isinstance(before, Model) or isinstance(after, Model))
+    if is_estimator:
         _check_estimators(before, after)
-        models = Estimator(before, before.classes_), Estimator(after, before.classes_)
-        classes = [spelling(label) for label in before.classes_]
-    records, problems = _records(before, sets.data, classes, settings.data.drop), Problems()
+    classes = [*map(spelling, before.classes_)] if is_estimator else fit_classes(sets.data)
+    estimator = before if is_estimator else None
+    records, problems = _records(estimator, sets.data, classes, settings.data.drop), Problems()
     sets, notes = prechecks.without_shared(sets, records, problems)
     problems.raise_any()
     shares, forget, retained = (
@@ -60,10 +62,18 @@ def object_case(
         sets.rows["forget"],
         sets.rows["retain"],
     )
+    models: Sequence[Estimator | UserModel]
+    if is_estimator:
+        models = [Estimator(fitted, before.classes_) for fitted in (before, after)]
+        notes.insert(0, f"Shadows are {type(before).__name__}s with the before model's parameters.")
+    else:
+        models = user_models(before, after, records, shares.shadow)
+        notes.insert(0, ONLY_SCORES)
+    inputs = {"before": Input(sha256=models[0].digest), "after": Input(sha256=models[1].digest)}
     if not (is_exact := len(retained) > 0):
         proxy = shares.proxy
-        size = settings.training.train_size or _training_size(before) or len(proxy) + len(forget)
-        if hasattr(after, "classes_"):
+        size = settings.training.train_size or _training_size(estimator) or len(proxy) + len(forget)
+        if is_estimator:
             proxy = proxy[np.isin(before.classes_, after.classes_)[records.y.numpy()[proxy]]]
         shares, retained = replace(shares, proxy=proxy), proxy[: max(1, size - len(forget))]
         notes.append(
@@ -71,19 +81,12 @@ def object_case(
             "audit."
         )
     trainer = Refitter(models[0], records) if isinstance(models[0], Trainable) else None
-    if trainer:
-        notes.insert(0, f"Shadows are {type(before).__name__}s with the before model's parameters.")
-    inputs = dict(zip(("before", "after"), map(_digest, models), strict=True))
     context = Context(
         suspects=sets.suspects_are, exact_references=is_exact, inputs=inputs, assumptions=notes
     )
     parts = record_sets(records, sets, shares, {0: np.concatenate([retained, forget])})
-    return Case(*models, parts, context, trainer, [Retrain(same_start=True), Retrain()])
-
-
-def _digest(model: Model) -> Input:
-    return Input(
-        sha256=getattr(model, "digest", "") or hashlib.sha256(cloudpickle.dumps(model)).hexdigest()
+    return Case(
+        models[0], models[1], parts, context, trainer, [Retrain(same_start=True), Retrain()]
     )
 
 
@@ -117,6 +120,8 @@ def _records(before: Any, data: Dataset, classes: list[str], drop: list[str]) ->
         names = getattr(before, "feature_names_in_", data.inputs(drop).columns)
         encoding.columns = [Numbers(name=str(name), fill=np.nan) for name in names]
         x = encoding.encode(data).x
+        if before is None:
+            data = replace(data, features=data.inputs(drop).to_numpy(np.float64))
     else:
         x = torch.from_numpy(data.features.astype(np.float32)).flatten(1)
     if (

@@ -50,6 +50,8 @@ class RandomFeatures:
     def train_like(self, batch, seed):
         return self.fit(batch.x, batch.y, seed)
 
+    train_more = train_like
+
 
 @dataclass
 class ScoresAlone:
